@@ -1,0 +1,47 @@
+// Files and folders. Failing to read is the input's fault; failing to write is the run's.
+#ifndef NEOX_BASE_FILE_H
+#define NEOX_BASE_FILE_H
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+
+// Appends a whole file, or pipe, to `contents`. One longer than `limit` bytes is refused.
+bool file_read(const char *path, size_t limit, Text *contents, Error *error);
+
+// A whole file, read-only, in the address space. An empty file has no `data`.
+typedef struct {
+    const uint8_t *data;
+    size_t size;
+} MappedFile;
+
+bool file_map(const char *path, MappedFile *file, Error *error);
+void file_unmap(MappedFile *file);
+
+// A file that appears under its name complete and synced, or not at all.
+typedef struct {
+    FILE *stream;
+    char *path;
+    char *temporary_path;
+} AtomicFile;
+
+bool atomic_file_open(AtomicFile *file, const char *path, Error *error);
+bool atomic_file_write(AtomicFile *file, const void *bytes, size_t size, Error *error);
+bool atomic_file_commit(AtomicFile *file, Error *error); // releases `file`, whatever it returns
+void atomic_file_discard(AtomicFile *file);              // harmless on {0} and after a commit
+
+// Open, write and commit in one.
+bool file_replace(const char *path, const void *bytes, size_t size, Error *error);
+
+// Renames a file or folder, and syncs the folder that now holds it.
+bool path_publish(const char *temporary_path, const char *path, Error *error);
+
+bool folder_create(const char *path, Error *error); // with its parents; it may exist already
+bool folder_remove(const char *path, Error *error); // with its contents; it may be missing
+
+#endif

@@ -1,0 +1,12 @@
+// Progress and messages, a line at a time, on stderr. Results belong on stdout instead.
+#ifndef NEOX_BASE_LOG_H
+#define NEOX_BASE_LOG_H
+
+#include "base/macros.h"
+
+void log_info(const char *format, ...) PRINTF_LIKE(1, 2);
+void log_notice(const char *format, ...) PRINTF_LIKE(1, 2);  // "note: ..."
+void log_warning(const char *format, ...) PRINTF_LIKE(1, 2); // "warning: ..."
+void log_error(const char *format, ...) PRINTF_LIKE(1, 2);   // "error: ..."
+
+#endif

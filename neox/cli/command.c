@@ -1,0 +1,192 @@
+// getopt_long is not used: GPT-NeoX's scripts pass several words to one flag, as argparse allows,
+// and a mistyped flag should be answered with the nearest real one.
+#include "cli/command.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+static size_t count_flags(const Command *command) {
+    size_t count = 0;
+    while (command->flags[count].name)
+        count++;
+    return count;
+}
+
+static const Flag *find_flag(const Command *command, const char *name) {
+    for (const Flag *flag = command->flags; flag->name; flag++)
+        if (strcmp(flag->name, name) == 0 || (flag->alias && strcmp(flag->alias, name) == 0))
+            return flag;
+    return NULL;
+}
+
+static const char *program_prefix(const Command *command) {
+    return command->is_tool ? "tools/" : "neox ";
+}
+
+static void print_help(const Command *command) {
+    printf("usage: %s%s %s\n\n%s\n", program_prefix(command), command->name, command->usage,
+           command->summary);
+    if (command->details)
+        printf("\n%s\n", command->details);
+    printf("\noptions:\n");
+    for (const Flag *flag = command->flags; flag->name; flag++) {
+        char *form = string_format("%s%s%s %s", flag->alias ? flag->alias : "",
+                                   flag->alias ? ", " : "", flag->name,
+                                   flag->placeholder ? flag->placeholder : "");
+        printf("  %-26s %s%s\n", form, flag->help, flag->required ? " (required)" : "");
+        free(form);
+    }
+    printf("  %-26s %s\n\nexample:\n  %s\n", "-h, --help", "print this help", command->example);
+}
+
+static void add_word(Words *words, const char *word) {
+    words->items = memory_resize(words->items, words->count + 1, sizeof *words->items);
+    words->items[words->count++] = word;
+}
+
+// "-" and negative numbers are values.
+static bool looks_like_flag(const char *word) {
+    return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
+}
+
+static const Flag *recognize_flag(const Command *command, const char *word, Error *error) {
+    char *name = string_format("%.*s", (int)strcspn(word, "="), word);
+    for (char *letter = name; (letter = strchr(letter, '_'));)
+        *letter = '-';
+    const Flag *flag = find_flag(command, name);
+    if (!flag) {
+        size_t count = count_flags(command);
+        const char **names = memory_new(count, sizeof *names);
+        for (size_t i = 0; i < count; i++)
+            names[i] = command->flags[i].name;
+        const char *nearest = string_nearest(name, names, count);
+        if (nearest)
+            error_set(error, ERROR_INPUT, "unknown option %s; did you mean %s?", word, nearest);
+        else
+            error_set(error, ERROR_INPUT, "unknown option %s", word);
+        free(names);
+    }
+    free(name);
+    return flag;
+}
+
+// Reads the flag at words[*next] and its values, and moves *next past them.
+static bool parse_flag(Arguments *arguments, int count, char **words, int *next, Error *error) {
+    const char *word = words[(*next)++], *equals = strchr(word, '=');
+    const Flag *flag = recognize_flag(arguments->command, word, error);
+    if (!flag)
+        return false;
+    Words *values = &arguments->values[flag - arguments->command->flags];
+    if (flag->kind == FLAG_SWITCH) {
+        add_word(values, word);
+        return !equals || fail_input(error, "%s takes no value", flag->name);
+    }
+    if (!equals && (*next == count || looks_like_flag(words[*next])))
+        return fail_input(error, "%s needs a value: %s %s", word, word, flag->placeholder);
+    add_word(values, equals ? equals + 1 : words[(*next)++]);
+    while (flag->kind == FLAG_LIST && *next < count && !looks_like_flag(words[*next]))
+        add_word(values, words[(*next)++]);
+    return true;
+}
+
+static bool parse(Arguments *arguments, int count, char **words, Error *error) {
+    const Command *command = arguments->command;
+    bool flags_ended = false;
+    for (int next = 0; next < count;) {
+        if (flags_ended || !looks_like_flag(words[next])) {
+            add_word(&arguments->operands, words[next++]);
+        } else if (strcmp(words[next], "--") == 0) {
+            flags_ended = true;
+            next++;
+        } else if (!parse_flag(arguments, count, words, &next, error)) {
+            return false;
+        }
+    }
+    if (arguments->operands.count < command->min_operands)
+        return fail_input(error, "too few arguments");
+    if (arguments->operands.count > command->max_operands)
+        return fail_input(error, "unexpected argument '%s'",
+                          arguments->operands.items[command->max_operands]);
+    for (const Flag *flag = command->flags; flag->name; flag++)
+        if (flag->required && !flag_given(arguments, flag->name))
+            return fail_input(error, "%s %s is required", flag->name, flag->placeholder);
+    return true;
+}
+
+bool command_run(const Command *command, int count, char **words, Error *error) {
+    for (int i = 0; i < count && strcmp(words[i], "--") != 0; i++) {
+        if (strcmp(words[i], "--help") == 0 || strcmp(words[i], "-h") == 0) {
+            print_help(command);
+            return true;
+        }
+    }
+    size_t flag_count = count_flags(command);
+    Arguments arguments = {command, {0}, memory_new(flag_count, sizeof(Words))};
+    bool ok = parse(&arguments, count, words, error)
+                  ? command->run(&arguments, error)
+                  : fail_input(error, "%s\nusage: %s%s %s\n--help lists the options.",
+                               error->message, program_prefix(command), command->name,
+                               command->usage);
+    for (size_t i = 0; i < flag_count; i++)
+        free(arguments.values[i].items);
+    free(arguments.values);
+    free(arguments.operands.items);
+    return ok;
+}
+
+Words flag_words(const Arguments *arguments, const char *name) {
+    const Flag *flag = find_flag(arguments->command, name);
+    assert(flag && "a command asked for a flag that it does not declare");
+    return arguments->values[flag - arguments->command->flags];
+}
+
+bool flag_given(const Arguments *arguments, const char *name) {
+    return flag_words(arguments, name).count > 0;
+}
+
+const char *flag_text(const Arguments *arguments, const char *name) {
+    Words words = flag_words(arguments, name);
+    return words.count ? words.items[words.count - 1] : NULL;
+}
+
+bool flag_integer(const Arguments *arguments, const char *name, int64_t minimum, int64_t maximum,
+                  int64_t *value, Error *error) {
+    const char *text = flag_text(arguments, name);
+    if (!text)
+        return true;
+    char *end;
+    errno = 0;
+    int64_t parsed = strtoll(text, &end, 10);
+    if (end == text || *end || errno || parsed < minimum || parsed > maximum)
+        return fail_input(error, "%s is '%s'; give a whole number from %" PRId64 " to %" PRId64,
+                          name, text, minimum, maximum);
+    *value = parsed;
+    return true;
+}
+
+bool flag_choice(const Arguments *arguments, const char *name, const char *const *choices,
+                 int *index, Error *error) {
+    const char *text = flag_text(arguments, name);
+    if (!text)
+        return true;
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(text, choices[i]) == 0) {
+            *index = i;
+            return true;
+        }
+    }
+    Text listed = {0};
+    for (int i = 0; choices[i]; i++)
+        text_printf(&listed, "%s%s", i ? ", " : "", choices[i]);
+    error_set(error, ERROR_INPUT, "%s is '%s'; give one of: %s", name, text, listed.data);
+    text_free(&listed);
+    return false;
+}

@@ -1,0 +1,74 @@
+// What a command is, and how its command line is read. Each command has a file of its own.
+#ifndef NEOX_CLI_COMMAND_H
+#define NEOX_CLI_COMMAND_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+// Words of the command line. They point into argv.
+typedef struct {
+    const char **items;
+    size_t count;
+} Words;
+
+typedef enum {
+    FLAG_SWITCH,   // --json
+    FLAG_VALUE,    // --step 3 or --step=3; the last one given counts
+    FLAG_REPEATED, // --set a=1 --set b=2
+    FLAG_LIST,     // --jsonl-keys title text: every word up to the next flag
+} FlagKind;
+
+typedef struct {
+    const char *name; // "--vocab-file"; users may write underscores for its inner dashes
+    FlagKind kind;
+    const char *placeholder; // "FILE"
+    const char *help;
+    bool required;
+    const char *alias; // "-d"
+} Flag;
+
+typedef struct Command Command;
+
+typedef struct {
+    const Command *command;
+    Words operands;
+    Words *values; // one per flag of the command
+} Arguments;
+
+struct Command {
+    const char *name;
+    bool is_tool;        // users know it as tools/NAME rather than as `neox NAME`
+    const char *summary; // one line
+    const char *usage;   // what follows the name: "CONFIG... --step N [options]"
+    const char *details; // optional paragraphs for --help
+    const char *example; // a whole command line
+    const Flag *flags;   // ends with {0}
+    size_t min_operands, max_operands;
+    bool (*run)(const Arguments *arguments, Error *error);
+};
+
+// Parses the words after the command's name and runs it, or prints its --help.
+bool command_run(const Command *command, int count, char **words, Error *error);
+
+// Each takes the name of one of the command's flags.
+bool flag_given(const Arguments *arguments, const char *name);
+const char *flag_text(const Arguments *arguments, const char *name); // NULL if absent
+Words flag_words(const Arguments *arguments, const char *name);
+
+// These leave the result alone if the flag is absent. `choices` ends with NULL.
+bool flag_integer(const Arguments *arguments, const char *name, int64_t minimum, int64_t maximum,
+                  int64_t *value, Error *error);
+bool flag_choice(const Arguments *arguments, const char *name, const char *const *choices,
+                 int *index, Error *error);
+
+extern const Command batch_command __attribute__((weak));
+extern const Command config_command __attribute__((weak));
+extern const Command export_command __attribute__((weak));
+extern const Command inspect_checkpoint_command __attribute__((weak));
+extern const Command preprocess_data_command __attribute__((weak));
+extern const Command selftest_command __attribute__((weak));
+extern const Command train_command __attribute__((weak));
+
+#endif

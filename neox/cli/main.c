@@ -1,0 +1,79 @@
+// Picks the command, by the name the program was started under or by its first argument, and turns
+// the outcome into an exit status.
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "cli/command.h"
+
+static const Command *const commands[] = {
+    &train_command,    &config_command,          &batch_command,              &export_command,
+    &selftest_command, &preprocess_data_command, &inspect_checkpoint_command,
+};
+
+static const Command *find_command(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (commands[i] && strcmp(commands[i]->name, name) == 0)
+            return commands[i];
+    return NULL;
+}
+
+static void print_overview(FILE *stream) {
+    fputs("usage: neox COMMAND [arguments]\n\n"
+          "Trains GPT language models from GPT-NeoX configs.\n\ncommands:\n",
+          stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (commands[i])
+        fprintf(stream, "  %-20s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\n`neox COMMAND --help` describes one of them.\n\nexample:\n"
+          "  neox train configs/pythia/70M.yml configs/local_setup.yml\n",
+          stream);
+}
+
+static bool fail_unknown_command(const char *word, Error *error) {
+    const char *names[COUNT_OF(commands)];
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        names[i] = commands[i] ? commands[i]->name : "";
+    const char *nearest = string_nearest(word, names, COUNT_OF(names));
+    if (nearest)
+        return fail_input(error, "unknown command '%s'; did you mean `neox %s`?", word, nearest);
+    return fail_input(error, "unknown command '%s'; `neox --help` lists the commands", word);
+}
+
+static bool dispatch(int argc, char **argv, Error *error) {
+    const Command *command = argc > 0 ? find_command(basename(argv[0])) : NULL;
+    if (command && command->is_tool)
+        return command_run(command, argc - 1, argv + 1, error);
+    if (argc < 2) {
+        print_overview(stderr);
+        return fail_input(error, "no command given");
+    }
+    const char *word = argv[1];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        print_overview(stdout);
+        return true;
+    }
+    if (strcmp(word, "--version") == 0) {
+        puts("neox " NEOX_VERSION);
+        return true;
+    }
+    command = find_command(word);
+    return command ? command_run(command, argc - 2, argv + 2, error)
+                   : fail_unknown_command(word, error);
+}
+
+static bool flush_results(Error *error) {
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           fail_errno(error, ERROR_RUN, "cannot write to standard output");
+}
+
+int main(int argc, char **argv) {
+    Error error = {0};
+    if (dispatch(argc, argv, &error) && flush_results(&error))
+        return 0;
+    fflush(stdout);
+    log_error("%s", error.message);
+    return (int)error.kind;
+}
