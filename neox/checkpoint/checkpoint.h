@@ -1,0 +1,78 @@
+// Saving a run and loading it again. docs/checkpoints.md defines the format.
+//
+// A checkpoint knows tensors by name and whole shape, whatever pieces they were written in. Values
+// pass through in chunks, so that neither direction holds a second copy of the model.
+#ifndef NEOX_CHECKPOINT_CHECKPOINT_H
+#define NEOX_CHECKPOINT_CHECKPOINT_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "checkpoint/manifest.h"
+#include "model/parameters.h"
+
+// What is kept for each parameter, all in fp32.
+typedef enum {
+    STATE_WEIGHTS,
+    STATE_FIRST_MOMENT,
+    STATE_SECOND_MOMENT,
+    STATE_KIND_COUNT
+} StateKind;
+
+// A run of one tensor's elements, in row-major order and in host memory.
+typedef struct {
+    int64_t row; // of the parameter table
+    StateKind kind;
+    int64_t first;
+    int64_t count; // at most TENSOR_CHUNK_ELEMENTS
+    float *values;
+} StateChunk;
+
+// The trainer's memory, as a checkpoint sees it.
+typedef struct {
+    const ParameterTable *parameters;
+    int kind_count; // 1 for the weights alone; STATE_KIND_COUNT for both moments too
+    // Fills the chunk's values during a save, and takes them during a load.
+    bool (*transfer)(void *context, const StateChunk *chunk, Error *error);
+    void *context;
+} ModelState;
+
+// Writes SAVE/global_stepN and points SAVE/latest at it. A failure or a crash at any moment leaves
+// the checkpoints that were there. The record stays the caller's.
+bool checkpoint_save(const char *save, const RunRecord *record, const ModelState *state,
+                     Error *error);
+
+typedef struct {
+    char *folder;
+    Manifest manifest;      // its `record` has the step, config, tokenizer and trainer's state
+    SafetensorsFile *files; // one for each of the manifest's, opened on first use
+} Checkpoint;
+
+// Reads and checks the manifest alone. `folder` is a global_stepN folder, from save_folder_resolve.
+bool checkpoint_open(Checkpoint *checkpoint, const char *folder, Error *error);
+void checkpoint_close(Checkpoint *checkpoint); // harmless on {0} and after a failed open
+
+// Fails, naming the tensor, unless the checkpoint has every tensor of the first `kind_count` kinds
+// in the table's shape, and no other weights.
+bool checkpoint_match(const Checkpoint *checkpoint, const ParameterTable *parameters,
+                      int kind_count, Error *error);
+
+// Matches, then hands over every chunk, checked against its checksums.
+bool checkpoint_load(Checkpoint *checkpoint, const ModelState *state, Error *error);
+
+// Reads any run of a tensor's elements. Only the blocks that it touches are read, and each is
+// checked against its checksum on first use.
+bool checkpoint_read(Checkpoint *checkpoint, StoredTensor *tensor, int64_t first, int64_t count,
+                     float *values, Error *error);
+
+// Checks that the files hold a tensor's pieces, from their headers alone.
+bool checkpoint_locate(Checkpoint *checkpoint, StoredTensor *tensor, Error *error);
+
+// Checks every block of a tensor against its checksum.
+bool checkpoint_verify(Checkpoint *checkpoint, StoredTensor *tensor, Error *error);
+
+// The name that a parameter's state is stored under. The caller frees it.
+char *checkpoint_tensor_name(const char *parameter, StateKind kind);
+bool checkpoint_is_optimizer_state(const StoredTensor *tensor);
+
+#endif

@@ -1,0 +1,38 @@
+// The `save` folder: global_stepN folders, and `latest`, which names the one to resume from.
+#ifndef NEOX_CHECKPOINT_SAVE_FOLDER_H
+#define NEOX_CHECKPOINT_SAVE_FOLDER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum {
+    STEP_LATEST = -1
+};
+
+typedef enum {
+    RESOLVED_FOUND,
+    RESOLVED_NOTHING, // the path is missing, or a folder where nothing was ever saved
+    RESOLVED_FAILED,  // it is damaged or unreadable, or has checkpoints but not the one asked for
+} Resolution;
+
+// Finds the checkpoint that `path` means: a save folder's `step` or STEP_LATEST, or a global_stepN
+// folder itself. If it is found, the caller frees `*folder`; if not, `error` says why.
+Resolution save_folder_resolve(const char *path, int64_t step, char **folder, Error *error);
+
+// Creates the folder and writes in it, so that a run learns of a bad `save` before its first step.
+bool save_folder_check_writable(const char *save, Error *error);
+
+// After saving `step`, removes earlier checkpoints until `keep` are left, that one included; none
+// if `keep` is 0. Spared steps stay and do not count, nor do steps later than `step`.
+bool save_folder_prune(const char *save, int64_t step, int64_t keep, const int64_t *spared,
+                       size_t spared_count, Error *error);
+
+// The two halves of publishing, which checkpoint_save calls. The first clears away what a crashed
+// save has left and returns the path of an empty folder to fill, which the caller frees; NULL if it
+// fails. The second makes that folder global_stepN, and the latest.
+char *save_folder_stage(const char *save, int64_t step, Error *error);
+bool save_folder_publish(const char *save, int64_t step, Error *error);
+
+#endif
