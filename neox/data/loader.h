@@ -1,0 +1,50 @@
+// The samples of a run, in GPT-NeoX's order.
+//
+// Each split is an endless, numbered stream of items, and an item is seq_length + 1 token ids: the
+// inputs, and shifted by one, their labels. With a global batch of B, step t (from 0) is items
+// t * B to t * B + B - 1, however ranks and micro-batches share them. Reading changes nothing, so
+// threads may share a Loader and a resume has no position to restore.
+#ifndef NEOX_DATA_LOADER_H
+#define NEOX_DATA_LOADER_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "config/config.h"
+
+typedef enum {
+    SPLIT_TRAIN,
+    SPLIT_VALID,
+    SPLIT_TEST,
+    SPLIT_COUNT
+} Split;
+
+extern const char *const split_names[SPLIT_COUNT + 1]; // "train", "valid", "test", NULL
+
+typedef struct {
+    int64_t documents;
+    int64_t tokens;  // each counted once
+    int64_t samples; // at least what the run asks for, over as many epochs as that takes
+} SplitSize;
+
+typedef struct Loader Loader;
+
+// Opens the config's datasets and puts their samples in order. Ids must be below
+// `vocabulary_size`: many are checked now, and every one when it is read. The Loader keeps no
+// pointer into `config`.
+Loader *loader_open(const Config *config, int64_t vocabulary_size, Error *error);
+void loader_close(Loader *loader); // harmless on NULL
+
+// The training split always exists. For one that does not, loader_absence gives a sentence for the
+// user that says why, and how to get one; the Loader owns it.
+bool loader_has(const Loader *loader, Split split);
+const char *loader_absence(const Loader *loader, Split split);
+
+SplitSize loader_size(const Loader *loader, Split split); // zeros for an absent split
+
+// Fills `ids`, [count, seq_length + 1], from a split that exists. Past its last sample the stream
+// starts again.
+bool loader_read(const Loader *loader, Split split, int64_t first_item, int64_t count, int32_t *ids,
+                 Error *error);
+
+#endif
