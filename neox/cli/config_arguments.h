@@ -1,0 +1,20 @@
+// The command line of every command that takes CONFIG... as its operands.
+#ifndef NEOX_CLI_CONFIG_ARGUMENTS_H
+#define NEOX_CLI_CONFIG_ARGUMENTS_H
+
+#include "cli/command.h"
+#include "config/config.h"
+
+// Rows for a command's table of flags: {CONFIG_FLAGS, {"--json", ...}, {0}}.
+// clang-format off
+#define CONFIG_FLAGS                                                                               \
+    {"--set", FLAG_REPEATED, "KEY=VALUE", "override a key; KEY may be dotted, VALUE is YAML"},     \
+    {"--conf-dir", FLAG_VALUE, "DIR", "the folder that holds the CONFIG files", .alias = "-d"},    \
+    {"--iteration", FLAG_VALUE, "N", "load the checkpoint of step N instead of the latest"}
+// clang-format on
+
+// config_load on the operands and the flags above.
+bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
+                           Error *error);
+
+#endif

@@ -1,0 +1,71 @@
+// A run's settings: read from files, merged, derived and validated.
+//
+// schema.yml defines the keys. From it comes config/schema.h, with `Config`, a struct for each of
+// its groups (ModelConfig, DataConfig, ...) and an enum for each set of choices. A module takes its
+// group, not the whole. A key that has no default and is not set holds zero, NULL or an empty list.
+//
+// A Config owns its strings and lists until config_free. In one that has loaded, no product of
+// sizes (parameters, a micro-batch's activations, a run's tokens) exceeds 2^56.
+#ifndef NEOX_CONFIG_CONFIG_H
+#define NEOX_CONFIG_CONFIG_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "config/schema.h"
+
+typedef struct {
+    const char *const *files;
+    size_t file_count;
+    const char *const *overrides; // "KEY=VALUE", applied last and in order
+    size_t override_count;
+    const char *folder; // if not NULL, relative file names are found in it
+} ConfigSources;
+
+// Decides which keys are required.
+typedef enum {
+    CONFIG_FOR_SHOW,  // the model's shape
+    CONFIG_FOR_BATCH, // seq_length, train_iters, a batch size and data
+    CONFIG_FOR_TRAIN, // all of those, an optimizer and the tokenizer's files
+} ConfigPurpose;
+
+// The error lists every problem found. Keys that have no effect here are named in one notice.
+// After a failure there is nothing to free.
+bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *config, Error *error);
+void config_free(Config *config); // harmless on {0}
+
+// Derives padded_vocab_size from the number of tokens that the tokenizer has.
+bool config_set_vocabulary(Config *config, int64_t tokenizer_size, Error *error);
+
+// Where a key got its value, for messages: "run.yml:12", "command line", "default" or "derived".
+// `key` is its name in schema.yml, such as "data_path" or "optimizer.params.lr".
+const char *config_where(const Config *config, const char *key);
+
+// Every working key, as one object in GPT-NeoX's layout. The caller owns the reference.
+json_t *config_to_json(const Config *config);
+
+// The inverse, for a stored config, which must have the model's shape and padded_vocab_size. Keys
+// that it lacks take their defaults, and unknown ones are passed over with a notice. `name` is
+// what messages and config_where call it.
+bool config_from_json(const json_t *object, const char *name, Config *config, Error *error);
+
+// Appends every working key as YAML that loads again, with its origin in a comment.
+void config_to_yaml(const Config *config, Text *yaml);
+
+static inline int64_t model_head_size(const ModelConfig *model) {
+    return model->hidden_size / model->num_attention_heads;
+}
+
+// How many of a head's channels rotate: an even number, and 0 unless pos_emb is rotary.
+static inline int64_t model_rotary_channels(const ModelConfig *model) {
+    if (model->pos_emb != POSITION_KIND_ROTARY)
+        return 0;
+    return (int64_t)((double)model_head_size(model) * model->rotary_pct);
+}
+
+// Reads `split` as the shares of training, validation and test, which it does not normalize.
+// False if it is malformed or all zero, which that of a loaded config never is.
+bool config_split_shares(const char *split, double shares[3]);
+
+#endif

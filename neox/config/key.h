@@ -1,0 +1,63 @@
+// The loader's view of schema.yml: a row for each key. The generator writes the table.
+#ifndef NEOX_CONFIG_KEY_H
+#define NEOX_CONFIG_KEY_H
+
+#include <stddef.h>
+
+#include "config/schema.h"
+
+typedef enum {
+    KEY_WORKS,
+    KEY_NO_EFFECT,
+    KEY_UNSUPPORTED,
+} KeyStatus;
+
+typedef enum {
+    TYPE_BOOL,
+    TYPE_INT,
+    TYPE_FLOAT,
+    TYPE_TEXT,
+    TYPE_CHOICE,
+} KeyType;
+
+typedef enum {
+    SHAPE_SINGLE,
+    SHAPE_PAIR,
+    SHAPE_LIST,
+    SHAPE_PER_LAYER, // a list, which may be written as [[pattern, count], ...]
+} KeyShape;
+
+enum {
+    CHOICE_UNSUPPORTED = -1
+};
+
+typedef struct {
+    const char *name;
+    int value; // the first choice with a value is its proper name; later ones are synonyms
+} Choice;
+
+typedef struct {
+    const char *name; // dotted if it is nested: "optimizer.params.lr"
+    KeyStatus status;
+
+    // If it works:
+    const char *alias;
+    const char *group;
+    size_t offset; // of its field in Config
+    KeyType type;
+    KeyShape shape;
+    const char *fallback; // the default, as YAML
+    const char *expects;  // what one element may be: "a whole number from 1 to 4096"
+    double minimum, maximum;
+    bool excludes_minimum, excludes_maximum;
+    int64_t supported;     // if not 0, the largest value that works
+    const Choice *choices; // ends with {0}
+
+    // If it is unsupported:
+    const char *feature;
+    const char *const *off_values; // ends with NULL
+} Key;
+
+extern const Key config_keys[CONFIG_KEY_COUNT]; // those that work come first, by group
+
+#endif

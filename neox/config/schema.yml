@@ -1,0 +1,256 @@
+# Every config key, once. generator/ turns this file into the C structs, the loader's table, the
+# reference page (`make docs`) and a JSON Schema.
+#
+# A key under `groups` works, and is a field of its group's struct. It has:
+#   type      bool, int, float, text, or a name from `choices`
+#   shape     pair, list or per_layer, if it is not one value
+#   default   without one, an unset key is zero in C and null in print
+#   min, max  inclusive bounds; `above` and `below` are exclusive. A number needs both ends.
+#   supported a larger value is valid in GPT-NeoX, and refused here
+#   field     its name in C, if not the key's
+#   alias     another name for it. A nested key's alias is GPT-NeoX's top-level copy of it.
+#   help      a sentence
+#
+# To make a key work, move it from `no_effect` or `unsupported` to a group. To make a choice work,
+# move it from `unsupported` to `works`.
+
+choices:
+  PositionKind:
+    works: [learned, rotary]
+    unsupported: [sinusoidal, rpe, alibi, none]
+  NormKind:
+    works: [layernorm]
+    unsupported: [rmsnorm, scalenorm, non_parametric_layernorm, te_layernorm, te_rmsnorm]
+  ActivationKind:
+    works: [gelu]
+    unsupported: [relu, silu, swish, softsign, mish, swiglu, geglu, reglu, glu, bilinear]
+  AttentionKind:
+    works: [global, flash]
+    unsupported: [local, sparse_fixed, sparse_variable, bigbird, bslongformer, gmlp, amlp, mamba, rwkv]
+  InitMethod:
+    works: [normal, scaled_normal, single_residual_scaled_normal, small_init, wang_init,
+            xavier_normal, xavier_uniform, orthogonal, scaled_orthogonal]
+  OptimizerType:
+    works: [Adam]
+    synonyms: {AdamW: Adam, cpu_adam: Adam, cpu_torch_adam: Adam}
+    unsupported: [onebitadam, sm3, madgrad_wd, sgd, lion]
+  DecayStyle:
+    works: [constant, linear, cosine, exponential]
+  TokenizerType:
+    works: [GPT2BPETokenizer, CharLevelTokenizer]
+    identifiers: {GPT2BPETokenizer: GPT2_BPE, CharLevelTokenizer: CHAR_LEVEL}
+    unsupported: [HFTokenizer, HFGPT2Tokenizer, SPMTokenizer, TiktokenTokenizer]
+  Precision:
+    works: [fp32, fp16, bfloat16]
+    synonyms: {bf16: bfloat16}
+  DeviceChoice:
+    works: [auto, cpu, cuda]
+  CheckpointScale:
+    works: [linear, log]
+
+groups:
+  model:
+    num_layers: {type: int, min: 1, max: 4096, help: Transformer blocks. Required.}
+    hidden_size: {type: int, min: 1, max: 262144, help: Width of the residual stream. Required.}
+    num_attention_heads: {type: int, min: 1, max: 262144, help: Must divide hidden_size. Required.}
+    seq_length: {type: int, min: 1, max: 16777216, help: Tokens in a sample. Required to read data.}
+    max_position_embeddings: {type: int, min: 1, max: 16777216, help: The longest sequence that the model takes. Required.}
+    ffn_hidden_size: {type: int, min: 1, max: 2097152, help: The MLP's real width. Derived from the next three keys if unset.}
+    intermediate_size: {type: int, min: 1, max: 2097152, help: The MLP's width before rounding. Four times hidden_size if unset.}
+    expansion_factor: {type: float, above: 0, max: 1024, help: intermediate_size as a multiple of hidden_size.}
+    mlp_multiple_of: {type: int, default: 1, min: 1, max: 65536, help: The MLP's width is rounded up to a multiple of this.}
+    make_vocab_size_divisible_by: {type: int, default: 128, min: 1, max: 65536, help: The vocabulary is rounded up to a multiple of this.}
+    padded_vocab_size: {type: int, min: 1, max: 16777216, help: Rows of the embedding. Always derived once the tokenizer is read.}
+    pos_emb: {type: PositionKind, default: learned, help: How the model sees positions.}
+    rotary_pct: {type: float, default: 1.0, min: 0, max: 1, help: The share of each head's channels that rotate.}
+    rotary_emb_base: {type: int, default: 10000, min: 1, max: 1e12, help: Base of the rotary frequencies.}
+    norm: {type: NormKind, default: layernorm, help: The normalization layer.}
+    layernorm_epsilon: {type: float, default: 1.0e-5, min: 1e-30, max: 1, help: Added to the variance.}
+    activation: {type: ActivationKind, default: gelu, help: The MLP's activation.}
+    bias_gelu_fusion: {type: bool, default: false, help: Use the tanh form of GELU instead of the exact one.}
+    attention_config: {type: AttentionKind, shape: per_layer, help: Each layer's attention. All global if unset; flash is the same function.}
+    gpt_j_residual: {type: bool, default: false, help: Run attention and the MLP side by side on the same input.}
+    no_weight_tying: {type: bool, default: false, help: Give the output layer a matrix of its own.}
+    use_bias_in_attn_linear: {type: bool, default: true, help: Biases in attention's two projections.}
+    use_bias_in_mlp: {type: bool, default: true, help: Biases in the MLP's two layers.}
+    init_method: {type: InitMethod, default: normal, help: "For embeddings, QKV, the MLP's first layer and the output layer."}
+    output_layer_init_method: {type: InitMethod, default: scaled_normal, help: For the two matrices that write to the residual stream.}
+    init_method_std: {type: float, default: 0.02, min: 0, max: 1000, help: Standard deviation of the three plain normal methods before scaling.}
+    hidden_dropout: {type: float, default: 0.0, min: 0, max: 0.999, help: Dropout after the embedding and on each branch's output.}
+    attention_dropout: {type: float, default: 0.0, min: 0, max: 0.999, help: Dropout on attention probabilities.}
+    checkpoint_activations: {type: bool, default: false, help: Recompute activations in the backward pass to save memory.}
+    checkpoint_num_layers: {type: int, default: 1, min: 1, max: 4096, help: Layers in each recomputed chunk.}
+
+  optimizer:
+    optimizer.type: {field: type, alias: optimizer_type, type: OptimizerType, default: Adam, help: Training needs an `optimizer` map.}
+    optimizer.params.lr: {field: lr, alias: lr, type: float, default: 0.001, min: 0, max: 1e30, help: Peak learning rate.}
+    optimizer.params.betas: {field: betas, type: float, shape: pair, default: [0.9, 0.999], min: 0, below: 1, help: Decay of the first and second moments.}
+    optimizer.params.eps: {field: eps, type: float, default: 1.0e-8, min: 1e-30, max: 1, help: Added to the root of the second moment.}
+    optimizer.params.adam_w_mode: {field: adam_w_mode, type: bool, default: true, help: Decoupled weight decay; false adds it to the gradient (L2).}
+    weight_decay: {type: float, default: 0.1, min: 0, max: 1e6, help: Applies to all but norms and biases.}
+    gradient_clipping: {type: float, default: 1.0, min: 0, max: 1e30, help: Largest norm of the whole gradient; 0 turns clipping off.}
+
+  schedule:
+    lr_decay_style: {type: DecayStyle, default: linear, help: How the learning rate falls after the warm-up.}
+    lr_decay_iters: {type: int, min: 1, max: 1e12, help: "Steps that the schedule spans, warm-up included. Derived from train_iters if unset."}
+    lr_decay_fraction: {type: float, above: 0, max: 1, help: lr_decay_iters as a share of train_iters.}
+    warmup: {type: float, default: 0.01, min: 0, max: 1, help: The share of lr_decay_iters spent warming up.}
+    min_lr: {type: float, default: 0.0, min: 0, max: 1e30, help: The learning rate's floor after the warm-up.}
+    override_lr_scheduler: {type: bool, default: false, help: "On resume, the config's schedule wins."}
+    use_checkpoint_lr_scheduler: {type: bool, default: false, help: "On resume, the checkpoint's schedule wins."}
+
+  training:
+    seed: {type: int, default: 1234, min: 1, max: 4294967295, help: "Decides initial weights, data order and dropout."}
+    train_iters: {type: int, min: 1, max: 1e12, help: Optimizer steps. Required to read data.}
+    train_batch_size: {type: int, min: 1, max: 16777216, help: Samples in a step. Any two of the three batch keys give the third.}
+    train_micro_batch_size_per_gpu: {type: int, min: 1, max: 16777216, help: Samples in one forward and backward pass.}
+    gradient_accumulation_steps: {type: int, min: 1, max: 16777216, help: Micro-batches in a step; 1 unless the other two imply more.}
+    eval_interval: {type: int, default: 1000, min: 1, max: 1e12, help: Steps between validations.}
+    eval_iters: {type: int, default: 100, min: 0, max: 1e9, help: Global batches in an evaluation; 0 turns validation and test off.}
+    exit_interval: {type: int, min: 1, max: 1e12, help: Save and stop at each multiple of this step.}
+
+  data:
+    data_path: {type: text, help: A dataset's prefix (without .bin or .idx) that `split` divides.}
+    split: {type: text, default: "969, 30, 1", help: "Shares of data_path's documents for training, validation and test."}
+    train_data_paths: {type: text, shape: list, help: Datasets to blend for training. The three lists together replace data_path.}
+    valid_data_paths: {type: text, shape: list, help: Datasets to blend for validation.}
+    test_data_paths: {type: text, shape: list, help: Datasets to blend for the test.}
+    train_data_weights: {type: float, shape: list, min: 1e-15, max: 1e15, help: One weight a dataset. All 1 if unset.}
+    valid_data_weights: {type: float, shape: list, min: 1e-15, max: 1e15, help: One weight a dataset. All 1 if unset.}
+    test_data_weights: {type: float, shape: list, min: 1e-15, max: 1e15, help: One weight a dataset. All 1 if unset.}
+
+  tokenizer:
+    tokenizer_type: {type: TokenizerType, default: GPT2BPETokenizer, help: The tokenizer that made the data.}
+    vocab_file: {type: text, help: GPT2BPETokenizer's vocab.json.}
+    merge_file: {type: text, help: GPT2BPETokenizer's merges.txt.}
+
+  precision:
+    precision: {type: Precision, help: Derived from the next two keys if unset. A CPU always computes in fp32.}
+    fp16.enabled: {field: fp16_enabled, type: bool, default: false, help: "Another way to say `precision: fp16`."}
+    bf16.enabled: {field: bf16_enabled, type: bool, default: false, help: "Another way to say `precision: bfloat16`."}
+    fp16.loss_scale: {field: loss_scale, type: float, default: 0.0, min: 0, max: 1e30, help: A fixed loss scale for fp16; 0 is dynamic.}
+    fp16.initial_scale_power: {field: initial_scale_power, type: int, default: 16, min: 0, max: 62, help: The dynamic scale starts at 2 to this power.}
+    fp16.loss_scale_window: {field: loss_scale_window, type: int, default: 1000, min: 1, max: 1e12, help: Steps without overflow before the scale doubles.}
+    fp16.hysteresis: {field: hysteresis, type: int, default: 2, min: 1, max: 1e6, help: Overflows before the scale halves.}
+    fp16.min_loss_scale: {field: min_loss_scale, type: float, default: 1.0, min: 1e-30, max: 1e30, help: The dynamic scale's floor.}
+
+  parallel:
+    device: {type: DeviceChoice, default: auto, help: auto is a GPU if there is one.}
+    num_gpus: {type: int, min: 1, max: 1048576, supported: 1, help: Ranks on each node.}
+    global_num_gpus: {type: int, min: 1, max: 1048576, supported: 1, help: Ranks in all.}
+    pipe_parallel_size: {type: int, default: 0, min: 0, max: 4096, supported: 1, help: Pipeline stages; 0 means 1.}
+    virtual_pipe_size: {type: int, default: 1, min: 1, max: 4096, supported: 1, help: Model chunks on each pipeline stage.}
+    model_parallel_size: {type: int, default: 1, min: 1, max: 4096, supported: 1, help: Ranks that share each layer's tensors.}
+    zero_optimization.stage: {field: zero_stage, alias: zero_stage, type: int, default: 0, min: 0, max: 3, help: What data-parallel ranks shard. One rank has nothing to shard.}
+
+  checkpoint:
+    save: {type: text, help: The folder that checkpoints go in.}
+    load: {type: text, help: The folder to resume or fine-tune from.}
+    checkpoint_factor: {alias: save_interval, type: float, min: 1, max: 1e12, help: Save at multiples of this step (or at its powers).}
+    checkpoint_scale: {type: CheckpointScale, default: linear, help: linear for multiples; log for powers.}
+    extra_save_iters: {type: int, shape: list, min: 0, max: 1e12, help: More steps to save at; 0 is before the first.}
+    keep_last_n_checkpoints: {type: int, min: 1, max: 1e12, help: Delete older checkpoints but for extra_save_iters.}
+    finetune: {type: bool, default: false, help: Load only the weights and start at step 0.}
+    no_load_optim: {type: bool, default: false, help: Load without the optimizer's state.}
+    iteration: {type: int, default: -1, min: -1, max: 1e12, help: The step to load; -1 is the latest.}
+
+  logging:
+    log_dir: {type: text, help: The folder that metrics.jsonl goes in.}
+    log_interval: {type: int, default: 100, min: 1, max: 1e12, help: Steps between progress lines.}
+
+# Accepted with any value, and named in one notice. The reason, then its keys.
+no_effect:
+  The back end chooses its own kernels:
+    [scaled_upper_triang_masked_softmax_fusion, scaled_masked_softmax_fusion, rope_fusion,
+     layernorm_fusion, rmsnorm_fusion, bias_dropout_fusion, use_flashattn_swiglu, onnx_safe,
+     fused_kernels_build_path, apply_query_key_layer_scaling, attention_softmax_in_fp32,
+     fp16_lm_cross_entropy, rotary_save_freqs_buffer, use_cpu_initialization]
+  They tune DeepSpeed:
+    [zero_optimization.allgather_partitions, zero_optimization.allgather_bucket_size,
+     zero_optimization.overlap_comm, zero_optimization.reduce_scatter,
+     zero_optimization.reduce_bucket_size, zero_optimization.contiguous_gradients,
+     zero_optimization.cpu_offload, zero_optimization.load_from_fp32_weights, fp16.auto_cast,
+     data_types, fp32_allreduce, communication_data_type, prescale_gradients,
+     gradient_predivide_factor, sparse_gradients, activation_checkpointing, partition_activations,
+     contiguous_checkpointing, checkpoint_in_cpu, synchronize_each_layer, checkpoint,
+     deepspeed_extra_args, steps_per_print, wall_clock_breakdown, dump_state, flops_profiler,
+     comms_logger, csv_monitor]
+  A run is one process:
+    [distributed_backend, distributed_timeout, hostfile, master_addr, master_port, no_ssh_check,
+     comment, account, lazy_mpu_init, sequence_parallel, pipe_partition_method, use_shared_fs]
+  Data is always memory-mapped: [data_impl, num_workers, mmap_warmup]
+  There is no random state to save, and checkpoints carry checksums:
+    [no_load_rng, no_save_rng, checkpoint_validation_with_forward_pass]
+  Metrics go to `log_dir` only:
+    [tensorboard_dir, tensorboard, use_wandb, wandb, wandb_project, wandb_host, wandb_group,
+     wandb_team, wandb_run_name, wandb_init_all_ranks, use_comet, comet_workspace, comet_project,
+     comet_experiment_name, comet_tags, comet_others]
+  These are not measured:
+    [log_grad_norm, log_param_norm, log_grad_pct_zeros, log_optimizer_states, char_level_ppl,
+     log_gradient_noise_scale, gradient_noise_scale_n_batches, gradient_noise_scale_cpu_offload,
+     peak_theoretical_tflops, profile, profile_backward, profile_step_start, profile_step_stop,
+     memory_profiling, memory_profiling_path]
+  They are for generating text:
+    [text_gen_type, maximum_tokens, prompt_end, temperature, top_p, top_k, recompute, num_samples,
+     sample_input_file, sample_output_file, return_logits]
+  They tune a feature that is refused when switched on:
+    [rms_norm_epsilon, scalenorm_epsilon, rpe_num_buckets, rpe_max_distance, sparsity_config,
+     gmlp_attn_dim, weighted_sampler_alpha, allow_chopped, s3_chunk_size, eval_results_prefix,
+     dim_att, head_size, ffn_dim, mamba_selective_scan_fusion, mamba_causal_conv_fusion,
+     mamba_inner_func_fusion, mamba_selective_fp32_params, mamba_use_bias_in_conv,
+     mamba_use_bias_in_linears, moe_expert_interval, moe_top_k, moe_router_type, moe_lbl_in_fp32,
+     moe_jitter_eps, moe_type, moe_glu, moe_loss_coeff, moe_expert_parallel_size, mup_init_scale,
+     mup_attn_temp, mup_output_temp, mup_embedding_mult, mup_rp_embedding_mult, mup_width_scale,
+     base_shapes_file, te_fp8_format, te_fp8_wgrad, te_fp8_amax_history_len,
+     te_fp8_amax_compute_algo, te_fp8_margin, dpo_fp32, dpo_reference_free, dpo_beta, kto_fp32,
+     kto_desirable_weight, kto_undesirable_weight, kto_beta, kl_impl, kl_div_beta, fp32_reinforce,
+     reinforce_leave_one_out, online_dataserver_ips, online_dataserver_ports, weight_server_port]
+  GPT-NeoX does not read them either:
+    [use_bias_in_norms, no_save_optim, num_unique_layers, param_sharing_style, short_seq_prob,
+     hysteresis, loss_scale, loss_scale_window, min_scale, deepscale, deepscale_config,
+     adlr_autoresume, adlr_autoresume_interval, fp16.fp16, fp16.type, bf16.bf16, bf16.loss_scale,
+     bf16.loss_scale_window, bf16.initial_scale_power, bf16.hysteresis, bf16.min_loss_scale, gas,
+     attention_type, decay_lr_to, warmup_iters]
+  GPT-NeoX fills them in itself:
+    [clip_grad, batch_size, rank, local_rank, world_size, is_pipe_parallel, dynamic_loss_scale,
+     zero_reduce_scatter, zero_contiguous_gradients, zero_reduce_bucket_size,
+     zero_allgather_bucket_size, do_train, do_valid, do_test, config_files, user_script, git_hash]
+
+# Refused unless null, false, empty or `enabled: false`. The feature, then its keys, each with
+# any other values that leave it off.
+unsupported:
+  grouped-query attention: {num_kv_heads: []}
+  sliding-window attention: {sliding_window_width: []}
+  DeepSpeed's sparse attention: {sparse_attention: []}
+  QK norm: {use_qk_layernorm: []}
+  one norm for both parallel branches: {gpt_j_tied: []}
+  OPT's position offset: {opt_pos_emb_offset: [0]}
+  a row-parallel output layer: {output_layer_parallelism: [column]}
+  mixture of experts: {moe_num_experts: [1]}
+  muP: {use_mup: [], coord_check: [], save_base_shapes: []}
+  soft-prompt tuning: {soft_prompt_tuning: []}
+  Transformer Engine:
+    {te_columnparallel: [], te_rowparallel: [], te_layernorm_mlp: [], te_mha: [], te_fp8_mha: []}
+  8-bit Adam: {use_bnb_optimizer: []}
+  z-loss: {z_loss: [0]}
+  masking the loss:
+    {eod_mask_loss: [], train_label_data_paths: [], valid_label_data_paths: [],
+     test_label_data_paths: []}
+  counting in epochs: {train_epochs: []}
+  weighting datasets by size: {weight_by_num_documents: []}
+  another way of packing samples: {pack_impl: [packed]}
+  curriculum learning: {curriculum_learning: [], data_efficiency: []}
+  preference training:
+    {train_impl: [normal], dataset_impl: [gpt2], precompute_model_name: [], serve_model_weights: [],
+     pos_train_data_paths: [], pos_valid_data_paths: [], pos_test_data_paths: [],
+     neg_train_data_paths: [], neg_valid_data_paths: [], neg_test_data_paths: [],
+     pos_train_label_data_paths: [], pos_valid_label_data_paths: [], pos_test_label_data_paths: [],
+     neg_train_label_data_paths: [], neg_valid_label_data_paths: [], neg_test_label_data_paths: [],
+     train_reward_data_paths: [], valid_reward_data_paths: [], test_reward_data_paths: []}
+  the evaluation harness: {eval_tasks: []}
+  uploading checkpoints: {s3_path: []}
+  launching on a cluster:
+    {launcher: [pdsh], num_nodes: [-1, 1], include: [], exclude: [], force_multi: [],
+     deepspeed_mpi: [], deepspeed_slurm: [], deepspeed_jsrun: []}
+  this DeepSpeed feature:
+    {scheduler: [], amp: [], autotuning: [], elasticity: [], compression_training: []}
