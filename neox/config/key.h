@@ -60,4 +60,16 @@ typedef struct {
 
 extern const Key config_keys[CONFIG_KEY_COUNT]; // those that work come first, by group
 
+const Key *key_find(const char *name); // by name or alias; NULL if there is none
+size_t key_index(const char *name);    // of a key that exists
+
+// Whether the key is nested, at any depth, in the map of that dotted name.
+bool key_is_within(const Key *key, const char *map);
+
+// The first key within that map; NULL if there is no such map.
+const Key *key_find_within(const char *map);
+
+// What a mistaken name may have meant: a key that it misspells or misplaces, or NULL.
+const char *key_nearest(const char *name);
+
 #endif

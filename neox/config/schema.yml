@@ -10,6 +10,7 @@
 #   field     its name in C, if not the key's
 #   alias     another name for it. A nested key's alias is GPT-NeoX's top-level copy of it.
 #   help      a sentence
+# Keys nested in one map stay together.
 #
 # To make a key work, move it from `no_effect` or `unsupported` to a group. To make a choice work,
 # move it from `unsupported` to `works`.
@@ -126,8 +127,8 @@ groups:
 
   precision:
     precision: {type: Precision, help: Derived from the next two keys if unset. A CPU always computes in fp32.}
-    fp16.enabled: {field: fp16_enabled, type: bool, default: false, help: "Another way to say `precision: fp16`."}
     bf16.enabled: {field: bf16_enabled, type: bool, default: false, help: "Another way to say `precision: bfloat16`."}
+    fp16.enabled: {field: fp16_enabled, type: bool, default: false, help: "Another way to say `precision: fp16`."}
     fp16.loss_scale: {field: loss_scale, type: float, default: 0.0, min: 0, max: 1e30, help: A fixed loss scale for fp16; 0 is dynamic.}
     fp16.initial_scale_power: {field: initial_scale_power, type: int, default: 16, min: 0, max: 62, help: The dynamic scale starts at 2 to this power.}
     fp16.loss_scale_window: {field: loss_scale_window, type: int, default: 1000, min: 1, max: 1e12, help: Steps without overflow before the scale doubles.}
@@ -217,9 +218,9 @@ no_effect:
      zero_allgather_bucket_size, do_train, do_valid, do_test, config_files, user_script, git_hash]
 
 # Refused unless null, false, empty or `enabled: false`. The feature, then its keys, each with
-# any other values that leave it off.
+# any other values that leave it off. The name of a key stands for that key's value.
 unsupported:
-  grouped-query attention: {num_kv_heads: []}
+  grouped-query attention: {num_kv_heads: [num_attention_heads]}
   sliding-window attention: {sliding_window_width: []}
   DeepSpeed's sparse attention: {sparse_attention: []}
   QK norm: {use_qk_layernorm: []}

@@ -1,0 +1,139 @@
+#include "config/config.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "config/draft.h"
+
+static Draft open_draft(Config *config, const char *name, bool is_stored) {
+    *config = (Config){.record = memory_new(1, sizeof *config->record)};
+    return (Draft){.config = config, .name = name, .is_stored = is_stored};
+}
+
+static bool close_draft(Draft *draft, Error *error) {
+    bool ok = draft_close(draft, error);
+    if (!ok)
+        config_free(draft->config);
+    return ok;
+}
+
+// As in GPT-NeoX, ".yml" may be left off. The caller frees the path.
+static char *find_file(const char *folder, const char *name) {
+    bool prefixed = folder && folder[0] && name[0] != '/';
+    char *path = string_format("%s%s%s", prefixed ? folder : "",
+                               prefixed && !string_ends_with(folder, "/") ? "/" : "", name);
+    char *suffixed = string_format("%s.yml", path);
+    bool use_suffixed = (!path_exists(path) || path_is_folder(path)) && path_exists(suffixed);
+    free(use_suffixed ? path : suffixed);
+    return use_suffixed ? suffixed : path;
+}
+
+// These two are false if the source could not be read, which leaves its keys unknown.
+
+static bool read_file(Draft *draft, const char *path, Node *root) {
+    Error error;
+    if (!tree_read(path, root, &error)) {
+        draft_problem(draft, "%s", error.message);
+        return false;
+    }
+    return merge_document(draft, root, path);
+}
+
+static bool read_override(Draft *draft, const char *override, Node *root) {
+    const char *equals = strchr(override, '=');
+    if (!equals || equals == override) {
+        draft_problem(draft, "--set %s: give KEY=VALUE", excerpt_text(override).text);
+        return false;
+    }
+    Error error;
+    char *key = string_format("%.*s", (int)(equals - override), override);
+    bool ok = tree_parse(equals + 1, excerpt_text(override).text, root, &error);
+    if (ok)
+        merge_override(draft, key, root);
+    else
+        draft_problem(draft, "--set %s", error.message);
+    free(key);
+    return ok;
+}
+
+bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *config,
+                 Error *error) {
+    size_t root_count = sources->file_count + sources->override_count;
+    Node *roots = memory_new(root_count, sizeof *roots), *root = roots;
+    Draft draft = open_draft(config, "command line", false);
+    Text names = {0};
+    bool is_whole = true;
+    for (size_t i = 0; i < sources->file_count; i++) {
+        char *path = find_file(sources->folder, sources->files[i]);
+        text_printf(&names, "%s%s", i ? ", " : "", path);
+        draft.name = names.data;
+        is_whole &= read_file(&draft, path, root++);
+        free(path);
+    }
+    for (size_t i = 0; i < sources->override_count; i++)
+        is_whole &= read_override(&draft, sources->overrides[i], root++);
+
+    read_values(&draft);
+    if (is_whole)
+        apply_rules(&draft, purpose);
+    bool ok = close_draft(&draft, error);
+
+    for (size_t i = 0; i < root_count; i++)
+        tree_free(&roots[i]);
+    free(roots);
+    text_free(&names);
+    return ok;
+}
+
+bool config_from_json(const json_t *object, const char *name, Config *config, Error *error) {
+    *config = (Config){0};
+    if (!json_is_object(object))
+        return fail_input(error, "%s: the stored config is not a JSON object", name);
+    Node root;
+    bool ok = tree_from_json(object, name, &root, error);
+    if (ok) {
+        Draft draft = open_draft(config, name, true);
+        merge_document(&draft, &root, name);
+        read_values(&draft);
+        apply_rules(&draft, CONFIG_FOR_SHOW);
+        ok = close_draft(&draft, error);
+    }
+    tree_free(&root);
+    return ok;
+}
+
+void config_free(Config *config) {
+    if (config->record) {
+        for (size_t i = 0; i < config->record->block_count; i++)
+            free(config->record->blocks[i]);
+        free(config->record->blocks);
+        free(config->record);
+    }
+    *config = (Config){0};
+}
+
+bool config_set_vocabulary(Config *config, int64_t tokenizer_size, Error *error) {
+    size_t index = key_index("padded_vocab_size");
+    int64_t multiple = config->model.make_vocab_size_divisible_by;
+    int64_t largest = (int64_t)config_keys[index].maximum / multiple * multiple;
+    if (tokenizer_size < 1 || tokenizer_size > largest)
+        return fail_input(error, "the tokenizer has %" PRId64 " tokens; it must have 1 to %" PRId64,
+                          tokenizer_size, largest);
+    int64_t padded = round_up(tokenizer_size, multiple);
+    Origin *origin = &config->record->origins[index];
+    if (origin->where && config->model.padded_vocab_size != padded)
+        log_notice("%s: padded_vocab_size has no effect; the tokenizer makes it %" PRId64,
+                   origin->where, padded);
+    config->model.padded_vocab_size = padded;
+    *origin = (Origin){.rule = "the tokenizer's size, up to make_vocab_size_divisible_by"};
+    return true;
+}
+
+const char *config_where(const Config *config, const char *key) {
+    const Origin *origin = &config->record->origins[key_index(key)];
+    return origin->rule ? "derived" : origin->where ? origin->where : "default";
+}

@@ -1,0 +1,90 @@
+// A config on its way in. Internal to config/.
+//
+// Three stages fill a Draft: merge.c finds the node that each key is given, value.c turns nodes
+// into fields, and rules.c derives the rest and checks keys against each other. No stage stops at
+// a problem, so that the user sees them all at once.
+#ifndef NEOX_CONFIG_DRAFT_H
+#define NEOX_CONFIG_DRAFT_H
+
+#include "config/config.h"
+#include "config/key.h"
+#include "config/tree.h"
+
+typedef struct {
+    const char *where; // "run.yml:12"; NULL unless it was given
+    const char *rule;  // NULL unless it was derived
+} Origin;
+
+// What a Config keeps beside its fields.
+struct ConfigRecord {
+    Origin origins[CONFIG_KEY_COUNT];
+    void **blocks; // everything that the Config owns
+    size_t block_count;
+};
+
+// A file's hold on a top-level key.
+typedef struct {
+    const Node *root;
+    const char *where;
+    bool wrote_map;
+} Claim;
+
+typedef struct {
+    Config *config;
+    const char *name; // of its sources together, for a problem that has no line
+    bool is_stored;   // it was resolved before, perhaps by another version
+    const Node *given[CONFIG_KEY_COUNT];
+    bool invalid[CONFIG_KEY_COUNT];
+    Claim claims[CONFIG_KEY_COUNT]; // a map's is that of its first key
+    Text problems;
+    int64_t problem_count;
+    Text without_effect; // names, for the notice
+} Draft;
+
+// draft.c
+
+void *config_keep(Config *config, void *block); // hands it to config_free, and returns it
+
+void draft_problem(Draft *draft, const char *format, ...) PRINTF_LIKE(2, 3);
+bool draft_is_full(const Draft *draft); // further problems are only counted
+
+// Records "WHERE: KEY is VALUE; ..." and marks the key invalid, so that no later rule repeats it.
+void draft_reject(Draft *draft, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
+
+void draft_note_no_effect(Draft *draft, const char *name);
+
+// Prints the notice, or fails with the problems. Either way it releases the draft's own memory.
+bool draft_close(Draft *draft, Error *error);
+
+// A user's words made safe for one line of a message: cut short, and with no control characters.
+typedef struct {
+    char text[128];
+} Excerpt;
+
+Excerpt excerpt_text(const char *text);
+Excerpt excerpt_node(const Node *node);
+
+// merge.c. The nodes must outlive the draft.
+
+bool merge_document(Draft *draft, const Node *root, const char *name); // false if it is no map
+void merge_override(Draft *draft, const char *key, const Node *value);
+
+// value.c
+
+void read_values(Draft *draft);
+
+// rules.c
+
+void apply_rules(Draft *draft, ConfigPurpose purpose);
+
+// field.c: a working key's field, whatever its type and shape.
+
+typedef struct {
+    void *items;
+    int64_t count;
+} Elements; // laid out as IntList and its kin are
+
+size_t field_element_size(const Key *key);
+void field_store(Config *config, const Key *key, Elements elements); // a list keeps `items`
+
+#endif

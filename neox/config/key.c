@@ -1,0 +1,48 @@
+#include "config/key.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/text.h"
+
+const Key *key_find(const char *name) {
+    for (const Key *key = config_keys; key < config_keys + CONFIG_KEY_COUNT; key++)
+        if (strcmp(key->name, name) == 0 || (key->alias && strcmp(key->alias, name) == 0))
+            return key;
+    return NULL;
+}
+
+size_t key_index(const char *name) {
+    const Key *key = key_find(name);
+    assert(key && "the code names a key that schema.yml lacks");
+    return (size_t)(key - config_keys);
+}
+
+bool key_is_within(const Key *key, const char *map) {
+    return string_starts_with(key->name, map) && key->name[strlen(map)] == '.';
+}
+
+const Key *key_find_within(const char *map) {
+    for (const Key *key = config_keys; key < config_keys + CONFIG_KEY_COUNT; key++)
+        if (key_is_within(key, map))
+            return key;
+    return NULL;
+}
+
+static const char *last_part(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+const char *key_nearest(const char *name) {
+    static const char *const maps[] = {"optimizer", "optimizer.params", "zero_optimization",
+                                       "fp16", "bf16"};
+    const char *names[CONFIG_KEY_COUNT + COUNT_OF(maps)];
+    for (size_t i = 0; i < CONFIG_KEY_COUNT; i++) {
+        names[i] = config_keys[i].name;
+        if (strcmp(last_part(names[i]), last_part(name)) == 0)
+            return names[i];
+    }
+    memcpy(names + CONFIG_KEY_COUNT, maps, sizeof maps);
+    return string_nearest(name, names, COUNT_OF(names));
+}

@@ -1,0 +1,352 @@
+// What keys require of each other, and the values that follow from them.
+//
+// A rule says nothing where one of its keys is missing or was rejected: that has been reported.
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "config/draft.h"
+
+// Leaves room to multiply a count of elements by their bytes and by a few copies.
+#define MAX_PRODUCT 0x1p56
+
+static bool is_given(const Draft *draft, const char *key) {
+    return draft->given[key_index(key)];
+}
+
+static bool is_valid(const Draft *draft, const char *key) {
+    return !draft->invalid[key_index(key)];
+}
+
+static const char *where(const Draft *draft, const char *key) {
+    return config_where(draft->config, key);
+}
+
+static void mark_derived(Draft *draft, const char *key, const char *rule) {
+    draft->config->record->origins[key_index(key)].rule = rule;
+}
+
+// Sets an integer key, unless the value is beyond its range: then the key `blamed` is rejected.
+static void derive(Draft *draft, const char *key, int64_t value, const char *rule,
+                   const char *blamed) {
+    const Key *row = &config_keys[key_index(key)];
+    if ((double)value < row->minimum || (double)value > row->maximum) {
+        draft_reject(draft, blamed, "that makes %s %" PRId64 " (%s), which must be %s", key, value,
+                     rule, row->expects);
+        return;
+    }
+    field_store(draft->config, row, (Elements){&value, 1});
+    mark_derived(draft, key, rule);
+}
+
+// For a key that works, but that the rest of this config leaves with nothing to do.
+static void note_unused(Draft *draft, const char *key) {
+    size_t index = key_index(key);
+    const char *fallback = config_keys[index].fallback;
+    const Node *node = draft->given[index];
+    if (node && !draft->is_stored && !(fallback && strcmp(node->text, fallback) == 0))
+        draft_note_no_effect(draft, key);
+}
+
+static void require(Draft *draft, const char *key) {
+    if (!is_given(draft, key))
+        draft_reject(draft, key, "give %s", config_keys[key_index(key)].expects);
+}
+
+static void require_keys(Draft *draft, ConfigPurpose purpose) {
+    if (purpose != CONFIG_FOR_BATCH) {
+        require(draft, "num_layers");
+        require(draft, "hidden_size");
+        require(draft, "num_attention_heads");
+        require(draft, "max_position_embeddings");
+    }
+    if (draft->is_stored)
+        require(draft, "padded_vocab_size");
+    if (purpose == CONFIG_FOR_SHOW)
+        return;
+    require(draft, "seq_length");
+    require(draft, "train_iters");
+    if (!is_given(draft, "train_batch_size") && !is_given(draft, "train_micro_batch_size_per_gpu"))
+        draft_reject(draft, "train_batch_size", "give it, or train_micro_batch_size_per_gpu");
+    if (!is_given(draft, "data_path") && !draft->config->data.train_data_paths.count &&
+        is_valid(draft, "train_data_paths"))
+        draft_reject(draft, "data_path",
+                     "give a dataset's prefix, or the three lists train_data_paths, "
+                     "valid_data_paths and test_data_paths");
+    if (purpose == CONFIG_FOR_TRAIN && !is_given(draft, "optimizer.type") &&
+        !is_given(draft, "optimizer.params.lr"))
+        draft_problem(draft, "%s: optimizer is missing; give %s", draft->name,
+                      "optimizer: {type: Adam, params: {lr: 0.0006}}");
+}
+
+static void check_attention(Draft *draft) {
+    const ModelConfig *model = &draft->config->model;
+    if (model->max_position_embeddings && model->seq_length > model->max_position_embeddings)
+        draft_reject(draft, "seq_length",
+                     "lower it, or raise max_position_embeddings (%" PRId64 ", %s)",
+                     model->max_position_embeddings, where(draft, "max_position_embeddings"));
+    if (model->pos_emb != POSITION_KIND_ROTARY) {
+        note_unused(draft, "rotary_pct");
+        note_unused(draft, "rotary_emb_base");
+    }
+    if (!model->hidden_size || !model->num_attention_heads)
+        return;
+    if (model->hidden_size % model->num_attention_heads) {
+        draft_reject(draft, "num_attention_heads", "give a divisor of hidden_size (%" PRId64 ", %s)",
+                     model->hidden_size, where(draft, "hidden_size"));
+        return;
+    }
+    int64_t channels = model_rotary_channels(model);
+    if (model->pos_emb == POSITION_KIND_ROTARY && is_valid(draft, "rotary_pct") &&
+        (channels == 0 || channels % 2))
+        draft_reject(draft, "rotary_pct",
+                     "that rotates %" PRId64 " of a head's %" PRId64 " channels, but they turn in "
+                     "pairs; give a share that makes an even number, 2 or more",
+                     channels, model_head_size(model));
+}
+
+static void derive_mlp_width(Draft *draft) {
+    const ModelConfig *model = &draft->config->model;
+    if (model->intermediate_size && model->expansion_factor > 0)
+        draft_reject(draft, "expansion_factor", "remove it, or intermediate_size (%s)",
+                     where(draft, "intermediate_size"));
+    if (!model->hidden_size)
+        return;
+    const char *source = "hidden_size", *rule = "4 * hidden_size, up to mlp_multiple_of";
+    int64_t width = 4 * model->hidden_size;
+    if (model->intermediate_size) {
+        source = "intermediate_size";
+        rule = "intermediate_size, up to mlp_multiple_of";
+        width = model->intermediate_size;
+    } else if (model->expansion_factor > 0) {
+        source = "expansion_factor";
+        rule = "expansion_factor * hidden_size, up to mlp_multiple_of";
+        width = (int64_t)(model->expansion_factor * (double)model->hidden_size);
+    }
+    width = round_up(width, model->mlp_multiple_of);
+    if (!is_given(draft, "ffn_hidden_size")) {
+        derive(draft, "ffn_hidden_size", width, rule, source);
+    } else if (width != model->ffn_hidden_size) {
+        note_unused(draft, "intermediate_size");
+        note_unused(draft, "expansion_factor");
+        note_unused(draft, "mlp_multiple_of");
+    }
+}
+
+static void derive_schedule(Draft *draft) {
+    const ScheduleConfig *schedule = &draft->config->schedule;
+    double lr = draft->config->optimizer.lr, fraction = schedule->lr_decay_fraction;
+    if (schedule->min_lr > lr && is_valid(draft, "optimizer.params.lr"))
+        draft_reject(draft, "min_lr", "give at most optimizer.params.lr (%g, %s)", lr,
+                     where(draft, "optimizer.params.lr"));
+    if (schedule->override_lr_scheduler && schedule->use_checkpoint_lr_scheduler)
+        draft_reject(draft, "override_lr_scheduler",
+                     "remove it, or use_checkpoint_lr_scheduler (%s)",
+                     where(draft, "use_checkpoint_lr_scheduler"));
+
+    int64_t steps = draft->config->training.train_iters;
+    int64_t span = fraction > 0 ? max_i64(1, (int64_t)((double)steps * fraction)) : steps;
+    if (steps && !is_given(draft, "lr_decay_iters"))
+        derive(draft, "lr_decay_iters", span,
+               fraction > 0 ? "train_iters * lr_decay_fraction" : "train_iters", "train_iters");
+    else if (span != schedule->lr_decay_iters)
+        note_unused(draft, "lr_decay_fraction");
+}
+
+static void derive_batch(Draft *draft) {
+    static const char global_key[] = "train_batch_size",
+                      micro_key[] = "train_micro_batch_size_per_gpu",
+                      steps_key[] = "gradient_accumulation_steps";
+    if (!is_valid(draft, global_key) || !is_valid(draft, micro_key) || !is_valid(draft, steps_key))
+        return;
+    const TrainingConfig *training = &draft->config->training;
+    int64_t global = training->train_batch_size, micro = training->train_micro_batch_size_per_gpu;
+    if (!training->gradient_accumulation_steps && !(global && micro))
+        derive(draft, steps_key, 1, "one micro-batch a step", steps_key);
+    int64_t steps = training->gradient_accumulation_steps;
+
+    if (!global) {
+        if (micro)
+            derive(draft, global_key, micro * steps, "micro-batch * accumulation steps", micro_key);
+    } else if (micro && steps) {
+        if (global != micro * steps)
+            draft_reject(draft, global_key,
+                         "it must equal %s (%" PRId64 ", %s) times %s (%" PRId64
+                         ", %s); remove one of the three",
+                         micro_key, micro, where(draft, micro_key), steps_key, steps,
+                         where(draft, steps_key));
+    } else {
+        const char *known_key = micro ? micro_key : steps_key;
+        int64_t known = max_i64(1, micro ? micro : steps);
+        if (global % known)
+            draft_reject(draft, known_key, "give a divisor of %s (%" PRId64 ", %s)", global_key,
+                         global, where(draft, global_key));
+        else
+            derive(draft, micro ? steps_key : micro_key, global / known,
+                   micro ? "train_batch_size / micro-batch"
+                         : "train_batch_size / accumulation steps",
+                   global_key);
+    }
+}
+
+// The ranges in the schema bound the parameters. These are the products that they leave open.
+static void check_products(Draft *draft) {
+    const ModelConfig *model = &draft->config->model;
+    const TrainingConfig *training = &draft->config->training;
+    double length = (double)model->seq_length;
+    double micro_tokens = (double)training->train_micro_batch_size_per_gpu * length;
+    int64_t kept_per_token = model->num_layers * (16 * model->hidden_size + 2 * model->ffn_hidden_size);
+    if (micro_tokens > INT32_MAX || micro_tokens * (double)kept_per_token > MAX_PRODUCT)
+        draft_reject(draft, "seq_length",
+                     "a micro-batch of %.0f tokens is too large; lower it, or "
+                     "train_micro_batch_size_per_gpu",
+                     micro_tokens);
+
+    double step_tokens = (double)training->train_batch_size * length;
+    int64_t evaluations = training->train_iters / training->eval_interval + 1;
+    if (step_tokens * (double)training->train_iters > MAX_PRODUCT)
+        draft_reject(draft, "train_iters", "that is more than 2^56 tokens; lower it");
+    else if (step_tokens * (double)evaluations * (double)training->eval_iters > MAX_PRODUCT)
+        draft_reject(draft, "eval_iters", "that is more than 2^56 tokens in all; lower it");
+}
+
+bool config_split_shares(const char *split, double shares[3]) {
+    char separator = strchr(split, ',') ? ',' : '/';
+    shares[0] = shares[1] = shares[2] = 0;
+    for (int i = 0; i < 3; i++) {
+        char *end;
+        shares[i] = strtod(split, &end);
+        if (end == split || !(shares[i] >= 0 && shares[i] <= 1e15))
+            return false;
+        split = end + strspn(end, " ");
+        if (!*split)
+            return shares[0] + shares[1] + shares[2] > 0;
+        if (*split++ != separator)
+            return false;
+    }
+    return false;
+}
+
+static void derive_weights(Draft *draft, const char *paths_key, TextList paths,
+                           const char *weights_key, FloatList *weights) {
+    if (!is_valid(draft, paths_key) || !is_valid(draft, weights_key))
+        return;
+    if (weights->count && weights->count != paths.count) {
+        draft_reject(draft, weights_key, "give one weight for each of the %" PRId64 " in %s (%s)",
+                     paths.count, paths_key, where(draft, paths_key));
+    } else if (paths.count && !weights->count) {
+        double *ones = config_keep(draft->config, memory_new((size_t)paths.count, sizeof *ones));
+        for (int64_t i = 0; i < paths.count; i++)
+            ones[i] = 1;
+        *weights = (FloatList){ones, paths.count};
+        mark_derived(draft, weights_key, "equal weights");
+    }
+}
+
+static void derive_data(Draft *draft) {
+    DataConfig *data = &draft->config->data;
+    const struct {
+        const char *paths_key, *weights_key;
+        TextList paths;
+        FloatList *weights;
+    } lists[] = {
+        {"train_data_paths", "train_data_weights", data->train_data_paths, &data->train_data_weights},
+        {"valid_data_paths", "valid_data_weights", data->valid_data_paths, &data->valid_data_weights},
+        {"test_data_paths", "test_data_weights", data->test_data_paths, &data->test_data_weights},
+    };
+    const char *listed = NULL;
+    for (size_t i = COUNT_OF(lists); i-- > 0;)
+        listed = lists[i].paths.count ? lists[i].paths_key : listed;
+    if (listed && data->data_path)
+        draft_reject(draft, "data_path", "remove it, or the path lists (%s is at %s)", listed,
+                     where(draft, listed));
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        if (listed && !data->data_path && !lists[i].paths.count &&
+            is_valid(draft, lists[i].paths_key))
+            draft_reject(draft, lists[i].paths_key, "give all three path lists (%s is at %s)",
+                         listed, where(draft, listed));
+        derive_weights(draft, lists[i].paths_key, lists[i].paths, lists[i].weights_key,
+                       lists[i].weights);
+    }
+
+    double shares[3];
+    if (!config_split_shares(data->split, shares))
+        draft_reject(draft, "split", "give up to three shares, not all zero: \"969, 30, 1\"");
+    else if (listed)
+        note_unused(draft, "split");
+}
+
+static void check_tokenizer(Draft *draft, ConfigPurpose purpose) {
+    static const char *const files[] = {"vocab_file", "merge_file"};
+    for (size_t i = 0; i < COUNT_OF(files) && is_valid(draft, "tokenizer_type"); i++) {
+        if (draft->config->tokenizer.tokenizer_type == TOKENIZER_TYPE_CHAR_LEVEL)
+            note_unused(draft, files[i]);
+        else if (purpose == CONFIG_FOR_TRAIN && !is_given(draft, files[i]))
+            draft_reject(draft, files[i],
+                         "GPT2BPETokenizer needs its path; tokenizer_type CharLevelTokenizer "
+                         "needs no files");
+    }
+}
+
+static void agree_with_precision(Draft *draft, const char *key, bool *enabled, Precision meaning) {
+    Precision precision = draft->config->precision.precision;
+    if (*enabled && precision != meaning) {
+        const char *rival = is_given(draft, "precision") ? "precision" : "fp16.enabled";
+        draft_reject(draft, key, "set it to false, or remove %s (%s), which asks for %s", rival,
+                     where(draft, rival), precision_name(precision));
+    } else if (!*enabled && precision == meaning) {
+        *enabled = true;
+        mark_derived(draft, key, "precision");
+    }
+}
+
+static void derive_precision(Draft *draft) {
+    PrecisionConfig *group = &draft->config->precision;
+    if (!is_valid(draft, "precision"))
+        return;
+    if (!is_given(draft, "precision") && (group->fp16_enabled || group->bf16_enabled)) {
+        group->precision = group->fp16_enabled ? PRECISION_FP16 : PRECISION_BFLOAT16;
+        mark_derived(draft, "precision", group->fp16_enabled ? "fp16.enabled" : "bf16.enabled");
+    }
+    agree_with_precision(draft, "fp16.enabled", &group->fp16_enabled, PRECISION_FP16);
+    agree_with_precision(draft, "bf16.enabled", &group->bf16_enabled, PRECISION_BFLOAT16);
+}
+
+static void check_checkpoints(Draft *draft, ConfigPurpose purpose) {
+    const CheckpointConfig *checkpoint = &draft->config->checkpoint;
+    double factor = checkpoint->checkpoint_factor;
+    if (checkpoint->save && !is_given(draft, "checkpoint_factor") &&
+        !is_given(draft, "extra_save_iters"))
+        draft_reject(draft, "save", "say when to save, with checkpoint_factor or extra_save_iters");
+    if (checkpoint->checkpoint_scale == CHECKPOINT_SCALE_LOG && factor == 1)
+        draft_reject(draft, "checkpoint_factor", "with checkpoint_scale log, give more than 1");
+    if (checkpoint->checkpoint_scale == CHECKPOINT_SCALE_LINEAR && factor != floor(factor) &&
+        is_valid(draft, "checkpoint_scale"))
+        draft_reject(draft, "checkpoint_factor", "give a whole number, or checkpoint_scale: log");
+    if (checkpoint->iteration >= 0 && !is_given(draft, "load"))
+        draft_reject(draft, "iteration", "name the folder that holds that step in `load`");
+    if (purpose != CONFIG_FOR_TRAIN)
+        return;
+    if (checkpoint->finetune && !is_given(draft, "load"))
+        draft_reject(draft, "finetune", "name the checkpoint to start from in `load`");
+    if (!checkpoint->save) {
+        note_unused(draft, "checkpoint_factor");
+        note_unused(draft, "extra_save_iters");
+        note_unused(draft, "keep_last_n_checkpoints");
+    }
+}
+
+void apply_rules(Draft *draft, ConfigPurpose purpose) {
+    require_keys(draft, purpose);
+    check_attention(draft);
+    derive_mlp_width(draft);
+    derive_schedule(draft);
+    derive_batch(draft);
+    check_products(draft);
+    derive_data(draft);
+    check_tokenizer(draft, purpose);
+    derive_precision(draft);
+    check_checkpoints(draft, purpose);
+}
