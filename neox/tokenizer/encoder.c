@@ -1,0 +1,71 @@
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "tokenizer/internal.h"
+#include "tokenizer/splitter.h"
+#include "tokenizer/word_cache.h"
+
+enum {
+    CACHE_SETS = 1 << 15 // 8 MiB
+};
+
+struct Encoder {
+    const Bpe *bpe;
+    Splitter *splitter;
+    WordCache *cache;
+};
+
+Encoder *encoder_new(const Tokenizer *tokenizer) {
+    Encoder *encoder = memory_new(1, sizeof *encoder);
+    *encoder = (Encoder){tokenizer->bpe, splitter_new(), word_cache_new(CACHE_SETS)};
+    return encoder;
+}
+
+void encoder_free(Encoder *encoder) {
+    if (!encoder)
+        return;
+    splitter_free(encoder->splitter);
+    word_cache_free(encoder->cache);
+    free(encoder);
+}
+
+static bool reserve(Tokens *tokens, size_t more, Error *error) {
+    if (tokens->count + more <= tokens->capacity)
+        return true;
+    size_t capacity = 2 * tokens->count + more;
+    int32_t *ids = reallocarray(tokens->ids, capacity, sizeof *ids);
+    if (!ids)
+        return fail_run(error, "not enough memory for the ids of %s of text",
+                        label_bytes((double)more).text);
+    *tokens = (Tokens){ids, tokens->count, capacity};
+    return true;
+}
+
+static bool encode_word(Encoder *encoder, const char *word, size_t length, Tokens *tokens,
+                        Error *error) {
+    int32_t *ids = tokens->ids + tokens->count;
+    size_t count = word_cache_find(encoder->cache, word, length, ids);
+    if (count == 0) {
+        if (!bpe_encode_word(encoder->bpe, word, length, ids, &count, error))
+            return false;
+        word_cache_add(encoder->cache, word, length, ids, count);
+    }
+    tokens->count += count;
+    return true;
+}
+
+bool encoder_encode(Encoder *encoder, const char *text, size_t length, Tokens *tokens,
+                    Error *error) {
+    size_t valid = utf8_valid_length(text, length);
+    if (valid < length)
+        return fail_input(error, "byte %zu of the text, 0x%02X, is not UTF-8", valid + 1,
+                          (uint8_t)text[valid]);
+    if (!reserve(tokens, length, error))
+        return false;
+    for (size_t done = 0, word_length; done < length; done += word_length)
+        if (!splitter_next(encoder->splitter, text + done, length - done, &word_length, error) ||
+            !encode_word(encoder, text + done, word_length, tokens, error))
+            return false;
+    return true;
+}
