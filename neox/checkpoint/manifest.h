@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "base/error.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/shape.h"
 
 #define MANIFEST_NAME "manifest.json"
 
@@ -22,10 +22,6 @@ typedef struct {
     json_t *tokenizer; // an object, or NULL for none
     json_t *trainer;   // an object; its reals come back bit for bit
 } RunRecord;
-
-typedef struct {
-    int64_t begin, end; // `end` is excluded
-} Span;
 
 typedef struct {
     uint64_t checksum;

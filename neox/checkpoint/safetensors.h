@@ -24,6 +24,7 @@ typedef struct {
     const NamedShape *tensors;
     size_t count;
     DType dtype; // in the file: F32, BF16 or F16
+    json_t *metadata; // an object of strings, or NULL
     bool (*fill)(void *context, size_t tensor, int64_t first, int64_t count, float *values,
                  Error *error);
     void *context;
@@ -49,6 +50,8 @@ typedef struct {
 
 bool safetensors_open(SafetensorsFile *file, const char *path, Error *error);
 void safetensors_close(SafetensorsFile *file); // harmless on {0} and after a failed open
+
+const char *safetensors_metadata(const SafetensorsFile *file, const char *key); // NULL if absent
 
 bool safetensors_find(const SafetensorsFile *file, const char *name, SafetensorsEntry *entry,
                       Error *error);

@@ -1,4 +1,4 @@
-// The shape of a tensor in a file.
+// The shape of a tensor in a file, and spans of its indices.
 #ifndef NEOX_CHECKPOINT_SHAPE_H
 #define NEOX_CHECKPOINT_SHAPE_H
 
@@ -34,5 +34,17 @@ typedef struct {
 } ShapeLabel;
 
 ShapeLabel shape_label(const Shape *shape);
+
+typedef struct {
+    int64_t begin, end; // `end` is excluded
+} Span;
+
+// False unless `json` is [begin, end] with 0 <= begin <= end.
+bool span_from_json(const json_t *json, Span *span);
+json_t *span_to_json(Span span);
+
+static inline int64_t span_length(Span span) {
+    return span.end - span.begin;
+}
 
 #endif

@@ -1,0 +1,296 @@
+#include "checkpoint/manifest.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+// A manifest opens with the checksum of all the bytes that follow that checksum's digits.
+#define OPENING "{\n \"checksum\": \""
+
+enum {
+    CHECKSUM_DIGITS = 16,
+    DIGITS_OFFSET = sizeof OPENING - 1,
+    BODY_OFFSET = DIGITS_OFFSET + CHECKSUM_DIGITS,
+    NAME_LIMIT = 255,
+};
+
+static Label checksum_label(uint64_t checksum) {
+    Label label;
+    snprintf(label.text, sizeof label.text, "%016" PRIx64, checksum);
+    return label;
+}
+
+static Label body_checksum(const Text *text) {
+    return checksum_label(XXH64(text->data + BODY_OFFSET, text->length - BODY_OFFSET, 0));
+}
+
+int64_t piece_block_count(const Piece *piece) {
+    return divide_up(span_length(piece->range), BLOCK_ELEMENTS);
+}
+
+static json_t *piece_to_json(const Manifest *manifest, const Piece *piece) {
+    json_t *checksums = json_array();
+    for (int64_t i = 0; i < piece_block_count(piece); i++)
+        json_array_append_new(checksums,
+                              json_string(checksum_label(piece->blocks[i].checksum).text));
+    return json_pack("{ss ss so so so}", "file", manifest->files[piece->file], "key", piece->key,
+                     "slice", span_to_json(piece->slice), "range", span_to_json(piece->range),
+                     "checksums", checksums);
+}
+
+static json_t *tensors_to_json(const Manifest *manifest) {
+    json_t *tensors = json_object();
+    for (size_t i = 0; i < manifest->tensor_count; i++) {
+        const StoredTensor *tensor = &manifest->tensors[i];
+        json_t *pieces = json_array();
+        for (size_t j = 0; j < tensor->piece_count; j++)
+            json_array_append_new(pieces, piece_to_json(manifest, &tensor->pieces[j]));
+        json_object_set_new(tensors, tensor->name,
+                            json_pack("{so si so}", "shape", shape_to_json(&tensor->shape), "axis",
+                                      tensor->axis, "pieces", pieces));
+    }
+    return tensors;
+}
+
+static int append_to_text(const char *bytes, size_t length, void *text) {
+    text_append(text, bytes, length);
+    return 0;
+}
+
+bool manifest_write(const Manifest *manifest, const char *path, Error *error) {
+    const RunRecord *record = &manifest->record;
+    json_t *json = json_pack("{ss si sI sO sO so sO?}", "checksum", checksum_label(0).text,
+                             "format_version", MANIFEST_FORMAT_VERSION, "step",
+                             (json_int_t)record->step, "trainer", record->trainer, "config",
+                             record->config, "tensors", tensors_to_json(manifest), "tokenizer",
+                             record->tokenizer);
+    Text text = {0};
+    bool ok = json_dump_callback(json, append_to_text, &text, JSON_INDENT(1)) == 0 &&
+              text.length < MANIFEST_SIZE_LIMIT;
+    if (ok) {
+        text_append(&text, "\n", 1);
+        memcpy(text.data + DIGITS_OFFSET, body_checksum(&text).text, CHECKSUM_DIGITS);
+        ok = file_replace(path, text.data, text.length, error);
+    } else {
+        error_set(error, ERROR_RUN, "cannot write %s: the run does not fit in %s of JSON", path,
+                  label_bytes(MANIFEST_SIZE_LIMIT).text);
+    }
+    text_free(&text);
+    json_decref(json);
+    return ok;
+}
+
+// Such a name is safe to print, and as a file's name it cannot lead out of the folder.
+static bool is_plain_name(const char *name) {
+    size_t length = 0;
+    while (isalnum((unsigned char)name[length]) || (name[length] && strchr("._-", name[length])))
+        length++;
+    return name[length] == '\0' && length > 0 && length <= NAME_LIMIT && name[0] != '.';
+}
+
+static const char *plain_name_at(const json_t *object, const char *key) {
+    const json_t *json = json_object_get(object, key);
+    const char *name = json_string_value(json);
+    return name && strlen(name) == json_string_length(json) && is_plain_name(name) ? name : NULL;
+}
+
+static bool parse_checksums(const json_t *json, Piece *piece, Error *error) {
+    size_t count = json_array_size(json);
+    if ((int64_t)count != piece_block_count(piece))
+        return fail_input(error, "a piece has %zu checksums for %" PRId64 " blocks", count,
+                          piece_block_count(piece));
+    piece->blocks = memory_new(count, sizeof *piece->blocks);
+    for (size_t i = 0; i < count; i++) {
+        const char *digits = json_string_value(json_array_get(json, i));
+        piece->blocks[i].checksum = digits ? strtoull(digits, NULL, 16) : 0;
+        if (!digits || strcmp(digits, checksum_label(piece->blocks[i].checksum).text) != 0)
+            return fail_input(error, "a checksum is not %d hexadecimal digits", CHECKSUM_DIGITS);
+    }
+    return true;
+}
+
+// `numbers` maps the name of each file seen so far to its index.
+static size_t number_file(Manifest *manifest, json_t *numbers, const char *name) {
+    if (!json_object_get(numbers, name)) {
+        size_t index = manifest->file_count++;
+        manifest->files = memory_resize(manifest->files, index + 1, sizeof *manifest->files);
+        manifest->files[index] = string_format("%s", name);
+        json_object_set_new(numbers, name, json_integer((json_int_t)index));
+    }
+    return (size_t)json_integer_value(json_object_get(numbers, name));
+}
+
+static bool parse_piece(Manifest *manifest, json_t *file_numbers, const json_t *json, Piece *piece,
+                        Error *error) {
+    const char *file = plain_name_at(json, "file"), *key = plain_name_at(json, "key");
+    if (!file || !key)
+        return fail_input(error, "a piece's \"%s\" is not a plain name", file ? "key" : "file");
+    piece->file = number_file(manifest, file_numbers, file);
+    piece->key = string_format("%s", key);
+    if (!span_from_json(json_object_get(json, "slice"), &piece->slice) ||
+        !span_from_json(json_object_get(json, "range"), &piece->range) ||
+        piece->range.end > SHAPE_MAX_ELEMENTS)
+        return fail_input(error, "a piece's \"slice\" or \"range\" is not [begin, end]");
+    return parse_checksums(json_object_get(json, "checksums"), piece, error);
+}
+
+// Slices must follow one another along the axis, and ranges within each slice.
+static bool pieces_cover(const StoredTensor *tensor) {
+    int64_t length = tensor->shape.sizes[tensor->axis];
+    Span slice = {0};
+    int64_t covered = 0, slice_elements = 0;
+    for (size_t i = 0; i < tensor->piece_count; i++) {
+        const Piece *piece = &tensor->pieces[i];
+        if (covered == slice_elements) {
+            if (piece->slice.end <= slice.end || piece->slice.end > length)
+                return false;
+            slice = (Span){slice.end, piece->slice.end};
+            slice_elements = shape_elements(&tensor->shape) / length * span_length(slice);
+            covered = 0;
+        }
+        if (piece->slice.begin != slice.begin || piece->slice.end != slice.end ||
+            piece->range.begin != covered || piece->range.end == covered)
+            return false;
+        covered = piece->range.end;
+    }
+    return covered > 0 && covered == slice_elements && slice.end == length;
+}
+
+static bool parse_tensor(Manifest *manifest, json_t *file_numbers, const json_t *json,
+                         StoredTensor *tensor, Error *error) {
+    if (!shape_from_json(json_object_get(json, "shape"), &tensor->shape))
+        return fail_input(error, "\"shape\" is not a list of up to %d sizes, 2^48 elements in all",
+                          SHAPE_MAX_DIMENSIONS);
+    const json_t *axis = json_object_get(json, "axis"), *pieces = json_object_get(json, "pieces");
+    if (!json_is_integer(axis) || json_integer_value(axis) < 0 ||
+        json_integer_value(axis) >= tensor->shape.dimensions)
+        return fail_input(error, "\"axis\" is not an axis of %s", shape_label(&tensor->shape).text);
+    tensor->axis = (int)json_integer_value(axis);
+
+    tensor->piece_count = json_array_size(pieces);
+    tensor->pieces = memory_new(tensor->piece_count, sizeof *tensor->pieces);
+    for (size_t i = 0; i < tensor->piece_count; i++)
+        if (!parse_piece(manifest, file_numbers, json_array_get(pieces, i), &tensor->pieces[i],
+                         error))
+            return false;
+    return pieces_cover(tensor) || fail_input(error, "its pieces do not cover %s once and in order",
+                                              shape_label(&tensor->shape).text);
+}
+
+static bool parse_tensors(Manifest *manifest, json_t *json, Error *error) {
+    manifest->tensors = memory_new(json_object_size(json), sizeof *manifest->tensors);
+    manifest->positions = json_object();
+    json_t *file_numbers = json_object(), *value;
+    const char *name;
+    bool ok = true;
+    json_object_foreach(json, name, value) {
+        size_t index = manifest->tensor_count++;
+        manifest->tensors[index].name = string_format("%s", name);
+        json_object_set_new(manifest->positions, name, json_integer((json_int_t)index));
+        if (!is_plain_name(name))
+            ok = fail_input(error, "the name of tensor %zu is not a plain name", index + 1);
+        else if (!parse_tensor(manifest, file_numbers, value, &manifest->tensors[index], error))
+            ok = fail_within(error, "%s", name);
+        if (!ok)
+            break;
+    }
+    json_decref(file_numbers);
+    return ok;
+}
+
+static bool parse_members(Manifest *manifest, const json_t *json, Error *error) {
+    const json_t *step = json_object_get(json, "step");
+    if (!json_is_integer(step) || json_integer_value(step) < 0)
+        return fail_input(error, "\"step\" is not a whole number");
+    static const char *const objects[] = {"config", "trainer", "tensors"};
+    for (size_t i = 0; i < COUNT_OF(objects); i++)
+        if (!json_is_object(json_object_get(json, objects[i])))
+            return fail_input(error, "\"%s\" is not an object", objects[i]);
+    json_t *tokenizer = json_object_get(json, "tokenizer");
+    if (!json_is_object(tokenizer) && !json_is_null(tokenizer))
+        return fail_input(error, "\"tokenizer\" is neither an object nor null");
+
+    manifest->record = (RunRecord){
+        .step = json_integer_value(step),
+        .config = json_incref(json_object_get(json, "config")),
+        .tokenizer = json_is_null(tokenizer) ? NULL : json_incref(tokenizer),
+        .trainer = json_incref(json_object_get(json, "trainer")),
+    };
+    return parse_tensors(manifest, json_object_get(json, "tensors"), error);
+}
+
+static bool checksum_matches(const Text *text) {
+    return text->length >= BODY_OFFSET && string_starts_with(text->data, OPENING) &&
+           memcmp(text->data + DIGITS_OFFSET, body_checksum(text).text, CHECKSUM_DIGITS) == 0;
+}
+
+static bool parse(Manifest *manifest, const Text *text, const char *path, Error *error) {
+    json_error_t problem;
+    json_t *json =
+        json_loadb(text->data, text->length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
+    if (!json)
+        return fail_input(error, "%s is damaged: line %d: %s", path, problem.line, problem.text);
+
+    // The version is looked at first, because a later one may be checksummed in another way.
+    json_int_t version = json_integer_value(json_object_get(json, "format_version"));
+    bool ok;
+    if (version > MANIFEST_FORMAT_VERSION)
+        ok = fail_input(error, "%s has format version %lld, and this neox reads version %d; "
+                               "use a newer neox",
+                        path, version, MANIFEST_FORMAT_VERSION);
+    else if (version < 1)
+        ok = fail_input(error, "%s is not a checkpoint's manifest: it has no format_version", path);
+    else if (!checksum_matches(text))
+        ok = fail_input(error, "%s is damaged, or was edited: it does not match its checksum", path);
+    else
+        ok = parse_members(manifest, json, error) || fail_within(error, "%s is damaged", path);
+    json_decref(json);
+    return ok;
+}
+
+bool manifest_read(Manifest *manifest, const char *path, Error *error) {
+    *manifest = (Manifest){0};
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return fail_input(error, "%s is not a regular file", path);
+    Text text = {0};
+    bool ok =
+        file_read(path, MANIFEST_SIZE_LIMIT, &text, error) && parse(manifest, &text, path, error);
+    text_free(&text);
+    if (!ok)
+        manifest_free(manifest);
+    return ok;
+}
+
+StoredTensor *manifest_find(const Manifest *manifest, const char *name) {
+    const json_t *position = json_object_get(manifest->positions, name);
+    return position ? &manifest->tensors[json_integer_value(position)] : NULL;
+}
+
+void manifest_free(Manifest *manifest) {
+    for (size_t i = 0; i < manifest->tensor_count; i++) {
+        StoredTensor *tensor = &manifest->tensors[i];
+        for (size_t j = 0; j < tensor->piece_count; j++) {
+            free(tensor->pieces[j].key);
+            free(tensor->pieces[j].blocks);
+        }
+        free(tensor->pieces);
+        free(tensor->name);
+    }
+    for (size_t i = 0; i < manifest->file_count; i++)
+        free(manifest->files[i]);
+    free(manifest->tensors);
+    free(manifest->files);
+    json_decref(manifest->positions);
+    json_decref(manifest->record.config);
+    json_decref(manifest->record.tokenizer);
+    json_decref(manifest->record.trainer);
+    *manifest = (Manifest){0};
+}

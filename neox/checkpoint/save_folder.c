@@ -1,0 +1,292 @@
+#include "checkpoint/save_folder.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "checkpoint/manifest.h"
+
+#define LATEST "latest"
+#define STEP_PREFIX "global_step"
+
+// A folder under its plain name is always whole. At other times, its name has one of these endings.
+#define PARTIAL ".partial"   // it is being written, or removed
+#define REPLACED ".replaced" // it is whole, and is making way for a new save of the same step
+
+enum {
+    LATEST_SIZE_LIMIT = 4096,
+    STEP_MAX_DIGITS = 18,
+};
+
+static char *step_path(const char *save, int64_t step, const char *ending) {
+    return string_format("%s/" STEP_PREFIX "%" PRId64 "%s", save, step, ending);
+}
+
+// N if `name` is global_stepN, spelled as step_path spells it, with `ending`; otherwise -1.
+static int64_t parse_step(const char *name, const char *ending) {
+    if (!string_starts_with(name, STEP_PREFIX))
+        return -1;
+    const char *number = name + strlen(STEP_PREFIX);
+    size_t digits = strspn(number, "0123456789");
+    bool plain = digits == 1 || (digits > 1 && digits <= STEP_MAX_DIGITS && number[0] != '0');
+    return plain && strcmp(number + digits, ending) == 0 ? strtoll(number, NULL, 10) : -1;
+}
+
+// The names in a folder. global_step folders come in the order of their steps.
+typedef struct {
+    struct dirent **entries;
+    int count;
+} Listing;
+
+static bool listing_read(Listing *listing, const char *folder, ErrorKind kind, Error *error) {
+    listing->count = scandir(folder, &listing->entries, NULL, versionsort);
+    return listing->count >= 0 || fail_errno(error, kind, "cannot read the folder %s", folder);
+}
+
+static void listing_free(Listing *listing) {
+    for (int i = 0; i < listing->count; i++)
+        free(listing->entries[i]);
+    free(listing->entries);
+}
+
+static bool has_file(const char *folder, const char *name) {
+    char *path = string_format("%s/%s", folder, name);
+    bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
+
+// People write this file by hand to go back to a step, so a BOM and white space may surround it.
+static int64_t parse_latest(Text *text) {
+    while (text->length && isspace((unsigned char)text->data[text->length - 1]))
+        text->data[--text->length] = '\0';
+    const char *name = text->data;
+    if (string_starts_with(name, "\xEF\xBB\xBF"))
+        name += 3;
+    while (isspace((unsigned char)*name))
+        name++;
+    return parse_step(name, string_ends_with(name, "/") ? "/" : "");
+}
+
+static bool read_latest(const char *save, int64_t *step, Error *error) {
+    char *path = string_format("%s/" LATEST, save);
+    Text text = {0};
+    bool ok = file_read(path, LATEST_SIZE_LIMIT, &text, error);
+    if (ok && (*step = parse_latest(&text)) < 0)
+        ok = fail_input(error, "%s is damaged: it should hold one name, such as " STEP_PREFIX
+                               "1000, as UTF-8 text",
+                        path);
+    text_free(&text);
+    free(path);
+    return ok;
+}
+
+// The highest step that has a whole folder, or -1.
+static bool find_newest(const char *save, int64_t *newest, Error *error) {
+    Listing listing;
+    if (!listing_read(&listing, save, ERROR_INPUT, error))
+        return false;
+    *newest = -1;
+    for (int i = 0; i < listing.count; i++) {
+        const char *name = listing.entries[i]->d_name;
+        *newest = max_i64(*newest, max_i64(parse_step(name, ""), parse_step(name, REPLACED)));
+    }
+    listing_free(&listing);
+    return true;
+}
+
+// A crash in the middle of replacing a step leaves it under its other name.
+static char *find_step(const char *save, int64_t step) {
+    static const char *const endings[] = {"", REPLACED};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        char *folder = step_path(save, step, endings[i]);
+        if (path_is_folder(folder))
+            return folder;
+        free(folder);
+    }
+    return NULL;
+}
+
+static char *choose_step(const char *save, int64_t step, int64_t newest, Error *error) {
+    bool by_latest = step == STEP_LATEST;
+    if (by_latest && !has_file(save, LATEST)) {
+        error_set(error, ERROR_INPUT,
+                  "%s has checkpoints but no file `" LATEST "`; to use the newest, write "
+                  STEP_PREFIX "%" PRId64 " in %s/" LATEST,
+                  save, newest, save);
+        return NULL;
+    }
+    if (by_latest && !read_latest(save, &step, error))
+        return NULL;
+    char *folder = find_step(save, step);
+    if (folder)
+        return folder;
+    error_set(error, ERROR_INPUT, "%s has no " STEP_PREFIX "%" PRId64 "%s", save, step,
+              by_latest ? ", which its file `" LATEST "` names" : "");
+    if (newest >= 0)
+        error_set(error, ERROR_INPUT, "%s; the newest there is " STEP_PREFIX "%" PRId64,
+                  error->message, newest);
+    return NULL;
+}
+
+// The step in the last part of a path, or -1.
+static int64_t step_of_path(const char *path) {
+    char *copy = string_format("%s", path);
+    for (size_t length = strlen(copy); length > 1 && copy[length - 1] == '/';)
+        copy[--length] = '\0';
+    int64_t step = parse_step(basename(copy), "");
+    free(copy);
+    return step;
+}
+
+static Resolution resolve_step_folder(const char *path, int64_t step, char **folder, Error *error) {
+    if (step != STEP_LATEST && step != step_of_path(path)) {
+        error_set(error, ERROR_INPUT,
+                  "%s is one checkpoint; for step %" PRId64 ", give the save folder instead", path,
+                  step);
+        return RESOLVED_FAILED;
+    }
+    *folder = string_format("%s", path);
+    return RESOLVED_FOUND;
+}
+
+Resolution save_folder_resolve(const char *path, int64_t step, char **folder, Error *error) {
+    *folder = NULL;
+    if (access(path, F_OK) != 0 && errno == ENOENT) {
+        error_set(error, ERROR_INPUT, "there is no checkpoint at %s: it does not exist", path);
+        return RESOLVED_NOTHING;
+    }
+    int64_t newest;
+    if (!find_newest(path, &newest, error))
+        return RESOLVED_FAILED;
+    if (newest >= 0 || has_file(path, LATEST)) {
+        *folder = choose_step(path, step, newest, error);
+        return *folder ? RESOLVED_FOUND : RESOLVED_FAILED;
+    }
+    if (has_file(path, MANIFEST_NAME) || step_of_path(path) >= 0)
+        return resolve_step_folder(path, step, folder, error);
+    error_set(error, ERROR_INPUT,
+              "there is no checkpoint in %s; give a run's `save` folder, or a " STEP_PREFIX
+              "N folder in it",
+              path);
+    return RESOLVED_NOTHING;
+}
+
+bool save_folder_check_writable(const char *save, Error *error) {
+    if (!folder_create(save, error))
+        return false;
+    // Named as an unfinished `latest`, so that the next save clears it if this is interrupted.
+    char *probe = string_format("%s/" LATEST PARTIAL, save);
+    bool ok = file_replace(probe, LATEST, strlen(LATEST), error) ||
+              fail_within(error, "checkpoints cannot be saved in %s", save);
+    unlink(probe);
+    free(probe);
+    return ok;
+}
+
+// Renaming comes first, so that a crash cannot leave half a checkpoint under a trusted name.
+static bool remove_step(const char *save, int64_t step, const char *ending, Error *error) {
+    char *path = step_path(save, step, ending), *doomed = step_path(save, step, PARTIAL);
+    bool ok = folder_remove(doomed, error) && path_publish(path, doomed, error) &&
+              folder_remove(doomed, error);
+    free(path);
+    free(doomed);
+    return ok;
+}
+
+// Drops a folder that was set aside if its replacement has arrived, and puts it back if not.
+static bool settle_replacement(const char *save, int64_t step, Error *error) {
+    char *path = step_path(save, step, ""), *replaced = step_path(save, step, REPLACED);
+    bool ok = true;
+    if (path_exists(replaced))
+        ok = path_exists(path) ? remove_step(save, step, REPLACED, error)
+                               : path_publish(replaced, path, error);
+    free(path);
+    free(replaced);
+    return ok;
+}
+
+static bool clear_leftovers(const char *save, Error *error) {
+    Listing listing;
+    if (!listing_read(&listing, save, ERROR_RUN, error))
+        return false;
+    bool ok = true;
+    for (int i = 0; ok && i < listing.count; i++) {
+        const char *name = listing.entries[i]->d_name;
+        if (parse_step(name, REPLACED) >= 0) {
+            ok = settle_replacement(save, parse_step(name, REPLACED), error);
+        } else if (parse_step(name, PARTIAL) >= 0 || string_starts_with(name, LATEST PARTIAL)) {
+            char *path = string_format("%s/%s", save, name);
+            ok = folder_remove(path, error);
+            free(path);
+        }
+    }
+    listing_free(&listing);
+    return ok;
+}
+
+char *save_folder_stage(const char *save, int64_t step, Error *error) {
+    char *staged = step_path(save, step, PARTIAL);
+    if (folder_create(save, error) && clear_leftovers(save, error) && folder_create(staged, error))
+        return staged;
+    free(staged);
+    return NULL;
+}
+
+// Two renames replace a folder, because cluster file systems cannot exchange two names at once.
+bool save_folder_publish(const char *save, int64_t step, Error *error) {
+    char *staged = step_path(save, step, PARTIAL), *path = step_path(save, step, "");
+    char *replaced = step_path(save, step, REPLACED), *latest = string_format("%s/" LATEST, save);
+    const char *name = basename(path);
+    bool ok = (!path_exists(path) || path_publish(path, replaced, error)) &&
+              path_publish(staged, path, error) &&
+              file_replace(latest, name, strlen(name), error) &&
+              settle_replacement(save, step, error);
+    free(staged);
+    free(path);
+    free(replaced);
+    free(latest);
+    return ok;
+}
+
+static bool contains(const int64_t *steps, size_t count, int64_t step) {
+    for (size_t i = 0; i < count; i++)
+        if (steps[i] == step)
+            return true;
+    return false;
+}
+
+// Another program's global_step folder is not ours to remove.
+static bool is_ours(const char *save, int64_t step) {
+    char *folder = step_path(save, step, "");
+    bool ours = has_file(folder, MANIFEST_NAME);
+    free(folder);
+    return ours;
+}
+
+bool save_folder_prune(const char *save, int64_t step, int64_t keep, const int64_t *spared,
+                       size_t spared_count, Error *error) {
+    if (keep <= 0)
+        return true;
+    Listing listing;
+    if (!listing_read(&listing, save, ERROR_RUN, error))
+        return false;
+    bool ok = true;
+    int64_t counted = 0;
+    for (int i = listing.count - 1; ok && i >= 0; i--) {
+        int64_t found = parse_step(listing.entries[i]->d_name, "");
+        if (found < 0 || found > step || contains(spared, spared_count, found) ||
+            !is_ours(save, found))
+            continue;
+        if (++counted > keep)
+            ok = remove_step(save, found, "", error);
+    }
+    listing_free(&listing);
+    return ok;
+}
