@@ -1,6 +1,5 @@
 #include "config/draft.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +9,7 @@
 #include "base/memory.h"
 
 enum {
-    MAX_PROBLEMS_SHOWN = 50,
+    MAX_PROBLEMS = 50,
     PROBLEM_CAPACITY = 2048,
 };
 
@@ -23,19 +22,18 @@ void *config_keep(Config *config, void *block) {
 }
 
 bool draft_is_full(const Draft *draft) {
-    return draft->problem_count >= MAX_PROBLEMS_SHOWN;
+    return draft->problem_count >= MAX_PROBLEMS;
 }
 
 void draft_problem(Draft *draft, const char *format, ...) {
-    if (!draft_is_full(draft)) {
-        char problem[PROBLEM_CAPACITY];
-        va_list arguments;
-        va_start(arguments, format);
-        vsnprintf(problem, sizeof problem, format, arguments);
-        va_end(arguments);
-        text_printf(&draft->problems, "%s%s", draft->problem_count ? "\n  " : "", problem);
-    }
-    draft->problem_count++;
+    if (draft_is_full(draft))
+        return;
+    char problem[PROBLEM_CAPACITY];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(problem, sizeof problem, format, arguments);
+    va_end(arguments);
+    text_printf(&draft->problems, "%s%s", draft->problem_count++ ? "\n  " : "", problem);
 }
 
 void draft_reject(Draft *draft, const char *key, const char *format, ...) {
@@ -62,11 +60,12 @@ void draft_note_no_effect(Draft *draft, const char *name) {
 }
 
 bool draft_close(Draft *draft, Error *error) {
-    int64_t count = draft->problem_count;
-    if (count > MAX_PROBLEMS_SHOWN)
-        text_printf(&draft->problems, "\n  and %" PRId64 " more", count - MAX_PROBLEMS_SHOWN);
-    if (count > 1)
-        error_set(error, ERROR_INPUT, "the config has %" PRId64 " problems:\n  %s", count,
+    int count = draft->problem_count;
+    if (draft_is_full(draft))
+        error_set(error, ERROR_INPUT, "the config has too many problems; the first %d:\n  %s",
+                  count, draft->problems.data);
+    else if (count > 1)
+        error_set(error, ERROR_INPUT, "the config has %d problems:\n  %s", count,
                   draft->problems.data);
     else if (count == 1)
         error_set(error, ERROR_INPUT, "%s", draft->problems.data);

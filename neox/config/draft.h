@@ -37,7 +37,7 @@ typedef struct {
     bool invalid[CONFIG_KEY_COUNT];
     Claim claims[CONFIG_KEY_COUNT]; // a map's is that of its first key
     Text problems;
-    int64_t problem_count;
+    int problem_count;
     Text without_effect; // names, for the notice
 } Draft;
 
@@ -46,7 +46,7 @@ typedef struct {
 void *config_keep(Config *config, void *block); // hands it to config_free, and returns it
 
 void draft_problem(Draft *draft, const char *format, ...) PRINTF_LIKE(2, 3);
-bool draft_is_full(const Draft *draft); // further problems are only counted
+bool draft_is_full(const Draft *draft); // further problems are dropped
 
 // Records "WHERE: KEY is VALUE; ..." and marks the key invalid, so that no later rule repeats it.
 void draft_reject(Draft *draft, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);

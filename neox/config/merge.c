@@ -32,7 +32,7 @@ static void report_unknown(Draft *draft, const char *name, const Node *node, con
         draft_note_no_effect(draft, name);
         return;
     }
-    const char *nearest = draft_is_full(draft) ? NULL : key_nearest(name);
+    const char *nearest = key_nearest(name);
     if (node->kind == NODE_NULL && strchr(name, ':'))
         draft_problem(draft, "%s: unknown key %s; put a space after the colon", where, name);
     else if (nearest)
@@ -76,6 +76,8 @@ static void assign(Draft *draft, const Document *document, const char *name, con
         report_unknown(draft, name, node, where);
     } else if (node->kind == NODE_MAP) {
         NODE_FOR_EACH(child, node) {
+            if (draft_is_full(draft))
+                break;
             char *child_name = full_name(name, child->key);
             assign(draft, document, child_name, child);
             free(child_name);
@@ -120,6 +122,8 @@ bool merge_document(Draft *draft, const Node *root, const char *name) {
         return false;
     }
     NODE_FOR_EACH(entry, root) {
+        if (draft_is_full(draft))
+            break;
         char *key = full_name("", entry->key);
         if (claim(draft, &document, key, entry))
             assign(draft, &document, key, entry);

@@ -94,8 +94,9 @@ static void check_attention(Draft *draft) {
     if (!model->hidden_size || !model->num_attention_heads)
         return;
     if (model->hidden_size % model->num_attention_heads) {
-        draft_reject(draft, "num_attention_heads", "give a divisor of hidden_size (%" PRId64 ", %s)",
-                     model->hidden_size, where(draft, "hidden_size"));
+        draft_reject(draft, "num_attention_heads",
+                     "give a divisor of hidden_size (%" PRId64 ", %s)", model->hidden_size,
+                     where(draft, "hidden_size"));
         return;
     }
     int64_t channels = model_rotary_channels(model);
@@ -197,7 +198,8 @@ static void check_products(Draft *draft) {
     const TrainingConfig *training = &draft->config->training;
     double length = (double)model->seq_length;
     double micro_tokens = (double)training->train_micro_batch_size_per_gpu * length;
-    int64_t kept_per_token = model->num_layers * (16 * model->hidden_size + 2 * model->ffn_hidden_size);
+    int64_t kept_per_token =
+        model->num_layers * (16 * model->hidden_size + 2 * model->ffn_hidden_size);
     if (micro_tokens > INT32_MAX || micro_tokens * (double)kept_per_token > MAX_PRODUCT)
         draft_reject(draft, "seq_length",
                      "a micro-batch of %.0f tokens is too large; lower it, or "
@@ -252,8 +254,10 @@ static void derive_data(Draft *draft) {
         TextList paths;
         FloatList *weights;
     } lists[] = {
-        {"train_data_paths", "train_data_weights", data->train_data_paths, &data->train_data_weights},
-        {"valid_data_paths", "valid_data_weights", data->valid_data_paths, &data->valid_data_weights},
+        {"train_data_paths", "train_data_weights", data->train_data_paths,
+         &data->train_data_weights},
+        {"valid_data_paths", "valid_data_weights", data->valid_data_paths,
+         &data->valid_data_weights},
         {"test_data_paths", "test_data_weights", data->test_data_paths, &data->test_data_weights},
     };
     const char *listed = NULL;

@@ -274,7 +274,7 @@ const char *node_text(const Node *map, const char *key) {
 
 void node_print(const Node *node, Text *text) {
     if (node->kind == NODE_NULL || node->kind == NODE_SCALAR) {
-        text_printf(text, "%s", node->kind == NODE_NULL ? "null" : node->text);
+        text_printf(text, "%s", node->kind == NODE_NULL && !node->text[0] ? "null" : node->text);
         return;
     }
     text_printf(text, node->kind == NODE_MAP ? "{" : "[");

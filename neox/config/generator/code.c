@@ -77,12 +77,13 @@ static void declare_group(const Node *group, Text *out) {
 }
 
 void write_header(const Schema *schema, Text *out) {
-    text_printf(out, BANNER "#ifndef NEOX_CONFIG_SCHEMA_H\n#define NEOX_CONFIG_SCHEMA_H\n\n"
-                            "#include <stdbool.h>\n#include <stdint.h>\n\n"
-                            "typedef struct { const int64_t *items; int64_t count; } IntList;\n"
-                            "typedef struct { const double *items; int64_t count; } FloatList;\n"
-                            "typedef struct { const char *const *items; int64_t count; } TextList;\n"
-                            "typedef struct { const int *items; int64_t count; } ChoiceList;\n\n");
+    text_printf(out,
+                BANNER "#ifndef NEOX_CONFIG_SCHEMA_H\n#define NEOX_CONFIG_SCHEMA_H\n\n"
+                       "#include <stdbool.h>\n#include <stdint.h>\n\n"
+                       "typedef struct { const int64_t *items; int64_t count; } IntList;\n"
+                       "typedef struct { const double *items; int64_t count; } FloatList;\n"
+                       "typedef struct { const char *const *items; int64_t count; } TextList;\n"
+                       "typedef struct { const int *items; int64_t count; } ChoiceList;\n\n");
     NODE_FOR_EACH(set, schema->choices)
         declare_enum(set, out);
     NODE_FOR_EACH(group, schema->groups)

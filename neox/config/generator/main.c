@@ -27,7 +27,9 @@ void describe_element(const Schema *schema, const Node *key, Text *out) {
     if (is_number(key)) {
         text_printf(out, "a %snumber %s %s %s %s", key_has(key, "type", "int") ? "whole " : "",
                     min ? "from" : "above", min ? min : node_text(key, "above"),
-                    !max ? "to below" : min ? "to" : "and up to",
+                    !max  ? "to below"
+                    : min ? "to"
+                          : "and up to",
                     max ? max : node_text(key, "below"));
     } else if (key_has(key, "type", "bool")) {
         text_printf(out, "true or false");
@@ -41,8 +43,9 @@ void describe_element(const Schema *schema, const Node *key, Text *out) {
 }
 
 static bool is_attribute(const char *name) {
-    static const char *const attributes[] = {"type",  "shape", "default", "min",   "max",      "above",
-                                             "below", "field", "alias",   "help", "supported"};
+    static const char *const attributes[] = {"type",  "shape", "default",  "min",
+                                             "max",   "above", "below",    "field",
+                                             "alias", "help",  "supported"};
     for (size_t i = 0; i < COUNT_OF(attributes); i++)
         if (strcmp(name, attributes[i]) == 0)
             return true;

@@ -1,0 +1,79 @@
+"""The configs that we and GPT-NeoX ship, and the files generated from the schema."""
+
+import json
+import subprocess
+
+import pytest
+from harness import BUILD, NEOX, ROOT, neox, shared_data
+
+# Parameters of the published models, and their tokenizers' sizes.
+PUBLISHED = {
+    "pythia/14M": (14_067_712, 50277),
+    "pythia/31M": (30_494_720, 50277),
+    "pythia/70M": (70_426_624, 50277),
+    "pythia/160M": (162_322_944, 50277),
+    "pythia/410M": (405_334_016, 50277),
+    "pythia/1B": (1_011_781_632, 50277),
+    "pythia/1-4B": (1_414_647_808, 50277),
+    "pythia/2-8B": (2_775_208_960, 50277),
+    "pythia/6-9B": (6_857_302_016, 50277),
+    "pythia/12B": (11_846_072_320, 50277),
+    "gpt2-124M": (124_439_808, 50257),
+}
+
+
+def resolve(*arguments):
+    return json.loads(neox("config", "--json", *arguments).stdout)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_our_configs_have_the_published_sizes(name):
+    process = neox("config", "--json", "-d", ROOT / "configs", name, "local_setup")
+    assert process.stderr == ""
+    config = json.loads(process.stdout)
+    parameters, tokens = PUBLISHED[name]
+    hidden, ffn = config["hidden_size"], config["ffn_hidden_size"]
+    rows = tokens + -tokens % config["make_vocab_size_divisible_by"]
+    rows *= 2 if config["no_weight_tying"] else 1
+    rows += config["max_position_embeddings"] if config["pos_emb"] == "learned" else 0
+    block = 4 * hidden**2 + 2 * hidden * ffn + 9 * hidden + ffn
+    assert (rows + 2) * hidden + config["num_layers"] * block == parameters
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLISHED if name.startswith("pythia")])
+def test_our_pythia_configs_train_as_eleutherai_s_do(name):
+    ours = resolve(ROOT / "configs" / name)
+    flags = ["--set=tokenizer_type=", "--set=model_parallel_size=1"]
+    theirs = resolve(shared_data(f"gpt-neox-configs/{name}.yml"), *flags)
+    differing = {key for key in ours if ours[key] != theirs[key]}
+    layout = {"pipe_parallel_size", "zero_optimization", "zero_stage", "attention_config"}
+    per_rank = {"train_batch_size", "gradient_accumulation_steps", "make_vocab_size_divisible_by"}
+    paths = {key for key in ours if "_data_" in key} | {"vocab_file"}
+    assert differing <= layout | per_rank | paths | {"eval_interval"}
+
+
+def test_every_key_in_gpt_neox_s_configs_is_known():
+    paths = sorted(shared_data("gpt-neox-configs").rglob("*.yml"))
+    loaded = set()
+    for path in paths:
+        process = subprocess.run([NEOX, "config", path], capture_output=True, text=True)
+        assert "unknown key" not in process.stderr
+        if process.returncode == 0:
+            loaded.add(path.stem)
+        else:
+            assert process.returncode == 2
+            assert "is not supported" in process.stderr or "is missing" in process.stderr
+    assert loaded >= {"19M", "125M", "125M-json", "bf16_125M", "1-3B", "175B"}
+
+
+def test_the_reference_page_is_current():
+    generated = (BUILD / "generated" / "config" / "config-keys.md").read_text()
+    assert (ROOT / "docs" / "config-keys.md").read_text() == generated, "run `make docs`"
+
+
+def test_the_json_schema_describes_keys():
+    keys = json.loads((BUILD / "config.schema.json").read_text())["properties"]
+    assert keys["pos_emb"]["enum"] == [None, "learned", "rotary"]
+    betas = keys["optimizer"]["properties"]["params"]["properties"]["betas"]
+    assert betas["items"] == {"type": ["number", "null"], "minimum": 0, "exclusiveMaximum": 1}
+    assert keys["use_mup"]["description"] == "Not supported: muP"
