@@ -1,7 +1,6 @@
 #include "checkpoint/save_folder.h"
 
 #include <ctype.h>
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -10,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "checkpoint/listing.h"
 #include "checkpoint/manifest.h"
 
 #define LATEST "latest"
@@ -36,23 +36,6 @@ static int64_t parse_step(const char *name, const char *ending) {
     size_t digits = strspn(number, "0123456789");
     bool plain = digits == 1 || (digits > 1 && digits <= STEP_MAX_DIGITS && number[0] != '0');
     return plain && strcmp(number + digits, ending) == 0 ? strtoll(number, NULL, 10) : -1;
-}
-
-// The names in a folder. global_step folders come in the order of their steps.
-typedef struct {
-    struct dirent **entries;
-    int count;
-} Listing;
-
-static bool listing_read(Listing *listing, const char *folder, ErrorKind kind, Error *error) {
-    listing->count = scandir(folder, &listing->entries, NULL, versionsort);
-    return listing->count >= 0 || fail_errno(error, kind, "cannot read the folder %s", folder);
-}
-
-static void listing_free(Listing *listing) {
-    for (int i = 0; i < listing->count; i++)
-        free(listing->entries[i]);
-    free(listing->entries);
 }
 
 static bool has_file(const char *folder, const char *name) {
