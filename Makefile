@@ -1,44 +1,76 @@
-BUILD ?= build
-VENV ?= .venv
-CFLAGS ?= -O2 -g
-LIBRARIES := yaml-0.1 jansson zlib libxxhash libpcre2-8 libutf8proc
+# make            build/neox; installs nothing
+# make demo       train a small model for a minute; CORPUS=path for your own text
+# make test       the tests
+# make test-peers comparisons with PyTorch and Hugging Face
+# make bench      speed and memory beside PyTorch
+# make lint       formatting, linters and types
+#
+# BUILD=folder  SANITIZE=1 (ASan and UBSan)  WERROR=1  ONEDNN=0 (our own matrix products only)
 
+BUILD ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+all: $(BUILD)/neox
+
+IS_X86 := $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null || uname -m))
+ONEDNN ?= $(if $(IS_X86),1,0)
+LIBRARIES := yaml-0.1 jansson zlib libxxhash libpcre2-8 libutf8proc
+PACKAGE_GROUPS := build $(if $(filter 1,$(ONEDNN)),onednn)
+
+LANGUAGE := -std=c11 -D_GNU_SOURCE -fopenmp -Ineox -I$(BUILD)/generated
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
             -Wno-missing-field-initializers $(if $(WERROR),-Werror)
-SANITIZERS := $(if $(SANITIZE),-fsanitize=address$(,)undefined -fno-sanitize-recover=all)
-, := ,
 ifdef SANITIZE
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 endif
-LANGUAGE := -std=c11 -D_GNU_SOURCE -fopenmp -Ineox -I$(BUILD)/generated
+ifeq ($(ONEDNN),1)
+LANGUAGE += -DNEOX_ONEDNN
+ONEDNN_LIBRARY := -ldnnl
+endif
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) -fopenmp $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
-LDLIBS += $(shell pkg-config --libs $(LIBRARIES)) -lm
+LDLIBS += $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) $(ONEDNN_LIBRARY) -lm
 
 SOURCES := $(filter-out neox/cli/% neox/config/generator/%,$(wildcard neox/*/*.c neox/*/*/*.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-CLI_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard neox/cli/*.c))
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
-GENERATED_HEADERS :=
+OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
+CLI_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard neox/cli/*.c))
 
-all: $(BUILD)/neox
 -include neox/config/rules.mk
+include neox/backend/cpu/rules.mk
+include tests/rules.mk
 
-$(BUILD)/neox: $(CLI_OBJECTS:$(BUILD)/%=$(BUILD)/objects/%) $(BUILD)/libneox.a
+$(BUILD)/neox: $(CLI_OBJECTS) $(BUILD)/libneox.a
 	$(LINK) -o $@ $^ $(LDLIBS)
 
-$(BUILD)/libneox.a: $(OBJECTS:$(BUILD)/%=$(BUILD)/objects/%) $(GENERATED_OBJECTS)
+$(BUILD)/libneox.a: $(OBJECTS) $(GENERATED_OBJECTS)
 	rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/objects/%.o: %.c | $(GENERATED_HEADERS)
+$(BUILD)/objects/%.o: %.c $(BUILD)/options | $(GENERATED_HEADERS)
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
 
-$(BUILD)/tests/%: $(BUILD)/objects/tests/%.o $(BUILD)/libneox.a
+# Everything compiled depends on this file, which changes when the options do. Making it is also
+# the moment to name any missing package.
+OPTIONS := $(CC) $(LANGUAGE) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
+$(BUILD)/options: FORCE
+	@CC='$(CC)' tools/packages.sh check $(PACKAGE_GROUPS)
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(LDLIBS) -lcmocka
+	@echo '$(OPTIONS)' | cmp -s - $@ || echo '$(OPTIONS)' > $@
 
-$(BUILD)/objects/tests/%.o: CPPFLAGS += -Itests
-unit-tests: $(UNIT_TESTS)
+# For targets that install packages first, and so cannot list the build as a prerequisite.
+MAKE_QUIETLY = $(MAKE) --no-print-directory -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
+
+demo:
+	@tools/packages.sh install $(PACKAGE_GROUPS)
+	@echo "Building $(BUILD)/neox"
+	@+$(MAKE_QUIETLY) all
+	@tools/demo.sh $(BUILD)
+
+clean:
+	rm -rf $(BUILD)
+
+.PHONY: all demo clean FORCE
 .SECONDARY:
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+.DELETE_ON_ERROR:
+-include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

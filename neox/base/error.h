@@ -13,8 +13,9 @@
 // The values are the process's exit status.
 typedef enum {
     ERROR_NONE = 0,
-    ERROR_RUN = 1,   // the work failed: a full disk, too little memory
-    ERROR_INPUT = 2, // the user can fix it: usage, config, or a file's contents
+    ERROR_RUN = 1,     // the work failed: a full disk, too little memory
+    ERROR_INPUT = 2,   // the user can fix it: usage, config, or a file's contents
+    ERROR_STOPPED = 3, // a signal stopped the run, which is saved and can resume
 } ErrorKind;
 
 enum {

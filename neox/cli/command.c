@@ -38,9 +38,9 @@ static void print_help(const Command *command) {
         printf("\n%s\n", command->details);
     printf("\noptions:\n");
     for (const Flag *flag = command->flags; flag->name; flag++) {
-        char *form = string_format("%s%s%s %s", flag->alias ? flag->alias : "",
-                                   flag->alias ? ", " : "", flag->name,
-                                   flag->placeholder ? flag->placeholder : "");
+        char *form =
+            string_format("%s%s%s %s", flag->alias ? flag->alias : "", flag->alias ? ", " : "",
+                          flag->name, flag->placeholder ? flag->placeholder : "");
         printf("  %-26s %s%s\n", form, flag->help, flag->required ? " (required)" : "");
         free(form);
     }
@@ -130,11 +130,11 @@ bool command_run(const Command *command, int count, char **words, Error *error) 
     }
     size_t flag_count = count_flags(command);
     Arguments arguments = {command, {0}, memory_new(flag_count, sizeof(Words))};
-    bool ok = parse(&arguments, count, words, error)
-                  ? command->run(&arguments, error)
-                  : fail_input(error, "%s\nusage: %s%s %s\n--help lists the options.",
-                               error->message, program_prefix(command), command->name,
-                               command->usage);
+    bool ok =
+        parse(&arguments, count, words, error)
+            ? command->run(&arguments, error)
+            : fail_input(error, "%s\nusage: %s%s %s\n--help lists the options.", error->message,
+                         program_prefix(command), command->name, command->usage);
     for (size_t i = 0; i < flag_count; i++)
         free(arguments.values[i].items);
     free(arguments.values);

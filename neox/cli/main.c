@@ -9,8 +9,13 @@
 #include "cli/command.h"
 
 static const Command *const commands[] = {
-    &train_command,    &config_command,          &batch_command,              &export_command,
-    &selftest_command, &preprocess_data_command, &inspect_checkpoint_command,
+    &train_command,
+    &config_command,
+    &batch_command,
+    &export_command,
+    &selftest_command,
+    &preprocess_data_command,
+    &inspect_checkpoint_command,
 };
 
 static const Command *find_command(const char *name) {
@@ -26,7 +31,7 @@ static void print_overview(FILE *stream) {
           stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (commands[i])
-        fprintf(stream, "  %-20s %s\n", commands[i]->name, commands[i]->summary);
+            fprintf(stream, "  %-20s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`neox COMMAND --help` describes one of them.\n\nexample:\n"
           "  neox train configs/pythia/70M.yml configs/local_setup.yml\n",
           stream);

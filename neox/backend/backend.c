@@ -1,0 +1,60 @@
+#include "backend/backend.h"
+
+#include <assert.h>
+
+void backend_destroy(Backend *backend) {
+    if (backend)
+        backend->runtime->destroy(backend);
+}
+
+bool backend_allocate(Backend *backend, int64_t bytes, Tensor *block, Error *error) {
+    *block = (Tensor){.dtype = DTYPE_U8, .rows = 1, .columns = bytes};
+    return backend->runtime->allocate(backend, max_i64(bytes, 1), &block->address, error);
+}
+
+void backend_release(Backend *backend, Tensor block) {
+    if (tensor_present(block))
+        backend->runtime->release(backend, block.address);
+}
+
+int64_t backend_available_bytes(Backend *backend) {
+    return backend->runtime->available_bytes(backend);
+}
+
+void backend_upload(Backend *backend, Tensor destination, const void *source) {
+    if (!backend->rehearsing)
+        backend->runtime->upload(backend, destination, source);
+}
+
+void backend_download(Backend *backend, void *destination, Tensor source) {
+    if (!backend->rehearsing)
+        backend->runtime->download(backend, destination, source);
+}
+
+void backend_clear(Backend *backend, Tensor tensor) {
+    if (!backend->rehearsing)
+        backend->runtime->clear(backend, tensor);
+}
+
+bool backend_synchronize(Backend *backend, Error *error) {
+    return backend->runtime->synchronize(backend, error);
+}
+
+void backend_begin_rehearsal(Backend *backend) {
+    backend->rehearsing = true;
+    backend->scratch_needed = 0;
+    backend->scratch = (Tensor){.address = BACKEND_ALIGNMENT, .dtype = DTYPE_U8};
+}
+
+void backend_end_rehearsal(Backend *backend, Tensor scratch) {
+    backend->rehearsing = false;
+    backend->scratch = scratch;
+}
+
+uintptr_t backend_scratch(Backend *backend, int64_t bytes) {
+    if (backend->rehearsing)
+        backend->scratch_needed = max_i64(backend->scratch_needed, bytes);
+    else
+        assert(bytes <= tensor_bytes(backend->scratch) && "this operation was not rehearsed");
+    return backend->scratch.address;
+}

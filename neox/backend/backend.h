@@ -1,0 +1,61 @@
+// The seam between the model and the hardware.
+//
+// It assumes a device, even on a CPU: memory is opaque, and work is queued in order and may not
+// have happened until backend_synchronize, which also reports whatever went wrong on the way.
+//
+// Nothing is allocated while training. A back end starts in *rehearsal*, where operations touch no
+// memory and only note how much scratch space they would need. The caller rehearses its work once,
+// allocates all that it needs in one block, and calls backend_end_rehearsal.
+#ifndef NEOX_BACKEND_BACKEND_H
+#define NEOX_BACKEND_BACKEND_H
+
+#include "backend/operations.h"
+#include "base/error.h"
+
+enum {
+    BACKEND_ALIGNMENT = 256 // of every allocation, in bytes
+};
+
+// What a back end provides besides its operations. Callers use the functions further down.
+typedef struct {
+    bool (*allocate)(Backend *backend, int64_t bytes, uintptr_t *address, Error *error);
+    void (*release)(Backend *backend, uintptr_t address);
+    int64_t (*available_bytes)(Backend *backend);
+    void (*upload)(Backend *backend, Tensor destination, const void *source);
+    void (*download)(Backend *backend, void *destination, Tensor source);
+    void (*clear)(Backend *backend, Tensor tensor);
+    bool (*synchronize)(Backend *backend, Error *error);
+    void (*destroy)(Backend *backend);
+} Runtime;
+
+struct Backend {
+    const Operations *run;
+    const Runtime *runtime;
+    char description[160]; // for the banner: "CPU, 2 threads, AVX-512"
+    bool has_half_precision;
+    bool rehearsing;
+    int64_t scratch_needed; // in bytes: the most that one operation has asked for
+    Tensor scratch;
+};
+
+void backend_destroy(Backend *backend); // harmless on NULL
+
+// The contents start undefined. The caller releases the tensor; releasing {0} is harmless.
+bool backend_allocate(Backend *backend, int64_t bytes, Tensor *block, Error *error);
+void backend_release(Backend *backend, Tensor block);
+int64_t backend_available_bytes(Backend *backend);
+
+// Queued like operations: the host's side must stay in place until the next backend_synchronize.
+void backend_upload(Backend *backend, Tensor destination, const void *source);
+void backend_download(Backend *backend, void *destination, Tensor source);
+void backend_clear(Backend *backend, Tensor tensor);
+
+bool backend_synchronize(Backend *backend, Error *error);
+
+void backend_begin_rehearsal(Backend *backend);
+void backend_end_rehearsal(Backend *backend, Tensor scratch); // of scratch_needed bytes or more
+
+// For operations: an address with room for `bytes`, theirs until they return.
+uintptr_t backend_scratch(Backend *backend, int64_t bytes);
+
+#endif

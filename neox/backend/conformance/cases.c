@@ -1,0 +1,221 @@
+// The cases. Their sizes straddle the tiles, pieces and vector widths of the back ends.
+#include <math.h>
+
+#include "backend/conformance/conformance.h"
+
+typedef ConformanceCase Sizes;
+
+#define RUN(trial, operation, description) (trial)->run->operation((trial)->backend, description)
+
+static int64_t tokens_of(const Sizes *sizes) {
+    return sizes->samples * sizes->length;
+}
+
+static Tensor random_values(Trial *trial, const char *name, int64_t rows, int64_t columns,
+                            double range) {
+    range = range ? range : 1;
+    return trial_random(trial, name, trial->precision, rows, columns, -range, range);
+}
+
+static Tensor unwritten(Trial *trial, const char *name, int64_t rows, int64_t columns) {
+    return trial_tensor(trial, name, trial->precision, rows, columns, NULL);
+}
+
+static Tensor scalar(Trial *trial, const char *name, DType dtype, double value) {
+    return trial_tensor(trial, name, dtype, 1, 1, &value);
+}
+
+// These make a Variable in two statements, because operands are numbered in the order they are
+// made.
+#define INPUT(trial, name, ...) input_variable(trial, name, name " gradient", __VA_ARGS__)
+#define OUTPUT(trial, name, ...) output_variable(trial, name, name " gradient", __VA_ARGS__)
+#define PARAMETER(trial, name, ...) parameter_variable(trial, name, name " gradient", __VA_ARGS__)
+
+static Variable input_variable(Trial *trial, const char *name, const char *gradient_name,
+                               int64_t rows, int64_t columns, double range) {
+    Tensor value = random_values(trial, name, rows, columns, range);
+    return (Variable){value, unwritten(trial, gradient_name, rows, columns)};
+}
+
+static Variable output_variable(Trial *trial, const char *name, const char *gradient_name,
+                                int64_t rows, int64_t columns) {
+    Tensor value = unwritten(trial, name, rows, columns);
+    return (Variable){value, random_values(trial, gradient_name, rows, columns, 1)};
+}
+
+// Its gradient starts as something, since it must be added to.
+static Variable parameter_variable(Trial *trial, const char *name, const char *gradient_name,
+                                   int64_t rows, int64_t columns) {
+    Tensor value = random_values(trial, name, rows, columns, 1);
+    return (Variable){value, trial_random(trial, gradient_name, DTYPE_F32, rows, columns, -1, 1)};
+}
+
+static Dropout dropout_of(Trial *trial, const Sizes *sizes, uint64_t key) {
+    if (sizes->dropout == 0)
+        return (Dropout){0};
+    return (Dropout){sizes->dropout, key, scalar(trial, "first token", DTYPE_I64, 5e9)};
+}
+
+static void embedding(Trial *trial, const Sizes *sizes) {
+    Embedding op = {.sequence_length = sizes->length};
+    op.ids = trial_random(trial, "ids", DTYPE_I32, tokens_of(sizes), 1, 0, sizes->count);
+    op.words = PARAMETER(trial, "words", sizes->count, sizes->width);
+    if (!sizes->bare)
+        op.positions = PARAMETER(trial, "positions", sizes->length + 2, sizes->width);
+    op.output = OUTPUT(trial, "output", tokens_of(sizes), sizes->width);
+    RUN(trial, embedding_forward, &op);
+    RUN(trial, embedding_backward, &op);
+}
+
+static void add_norm(Trial *trial, const Sizes *sizes) {
+    int64_t tokens = tokens_of(sizes), width = sizes->width;
+    AddNorm op = {.epsilon = 1e-2f};
+    op.sum = OUTPUT(trial, "sum", tokens, width);
+    if (!sizes->bare)
+        op.residual = trial_random(trial, "residual", trial->precision, tokens, width, -1, 3);
+    if (sizes->in_place)
+        op.sum.value = op.residual;
+    for (int way = 0; way < sizes->extra; way++) {
+        op.branches[way].input = INPUT(trial, "branch", tokens, width, 1);
+        op.branches[way].dropout = dropout_of(trial, sizes, 7 + way);
+        if (sizes->in_place)
+            op.branches[way].input.gradient = op.sum.gradient;
+    }
+    for (int way = 0; way < sizes->count; way++) {
+        op.norms[way].gain = PARAMETER(trial, "gain", 1, width);
+        op.norms[way].bias = PARAMETER(trial, "bias", 1, width);
+        op.norms[way].output = OUTPUT(trial, "output", tokens, width);
+    }
+    if (sizes->count)
+        op.statistics = trial_tensor(trial, "statistics", DTYPE_F32, tokens, 2, NULL);
+    RUN(trial, add_norm_forward, &op);
+    RUN(trial, add_norm_backward, &op);
+}
+
+static void linear(Trial *trial, const Sizes *sizes) {
+    Linear op = {INPUT(trial, "input", tokens_of(sizes), sizes->width, 1)};
+    op.weight = PARAMETER(trial, "weight", sizes->count, sizes->width);
+    if (!sizes->bare)
+        op.bias = PARAMETER(trial, "bias", 1, sizes->count);
+    op.output = OUTPUT(trial, "output", tokens_of(sizes), sizes->count);
+    RUN(trial, linear_forward, &op);
+    RUN(trial, linear_backward, &op);
+}
+
+static void bias_activation(Trial *trial, const Sizes *sizes) {
+    BiasActivation op = {sizes->function};
+    op.input = INPUT(trial, "input", tokens_of(sizes), sizes->width, sizes->range);
+    if (!sizes->bare)
+        op.bias = PARAMETER(trial, "bias", 1, sizes->width);
+    op.output = OUTPUT(trial, "output", tokens_of(sizes), sizes->width);
+    if (sizes->in_place)
+        op.input.gradient = op.output.gradient;
+    RUN(trial, bias_activation_forward, &op);
+    RUN(trial, bias_activation_backward, &op);
+}
+
+static void rotary(Trial *trial, const Sizes *sizes) {
+    int64_t columns = 3 * sizes->count * sizes->width;
+    Rotary op = {{.heads = sizes->count, sizes->width, sizes->length}};
+    op.qkv.packed.value = random_values(trial, "qkv", tokens_of(sizes), columns, 1);
+    op.qkv.packed.gradient = random_values(trial, "qkv gradient", tokens_of(sizes), columns, 1);
+    op.table = trial_random(trial, "table", DTYPE_F32, sizes->length, 2 * sizes->extra, -1, 1);
+    RUN(trial, rotary_forward, &op);
+    RUN(trial, rotary_backward, &op);
+}
+
+static void attention(Trial *trial, const Sizes *sizes) {
+    int64_t hidden = sizes->count * sizes->width;
+    Attention op = {{.heads = sizes->count, sizes->width, sizes->length}};
+    op.qkv.packed = INPUT(trial, "qkv", tokens_of(sizes), 3 * hidden, sizes->range);
+    op.output = OUTPUT(trial, "output", tokens_of(sizes), hidden);
+    op.log_sum_exp = trial_tensor(trial, "log-sum-exp", DTYPE_F32, sizes->samples * sizes->count,
+                                  sizes->length, NULL);
+    op.dropout = dropout_of(trial, sizes, 11);
+    RUN(trial, attention_forward, &op);
+    RUN(trial, attention_backward, &op);
+}
+
+static void output_loss(Trial *trial, const Sizes *sizes) {
+    OutputLoss op = {INPUT(trial, "input", tokens_of(sizes), sizes->width, sizes->range)};
+    op.weight = PARAMETER(trial, "weight", sizes->count, sizes->width);
+    op.labels = trial_random(trial, "labels", DTYPE_I32, tokens_of(sizes), 1, -sizes->count / 8.0,
+                             sizes->count);
+    op.loss_weight = scalar(trial, "loss weight", DTYPE_F32, 1.5);
+    op.loss_sum = scalar(trial, "loss sum", DTYPE_F64, 10);
+    if (sizes->bare)
+        op.input.gradient = (Tensor){0};
+    RUN(trial, output_loss, &op);
+}
+
+// `range` is the loss scale, and an infinite one makes the gradient overflow.
+static void adam(Trial *trial, const Sizes *sizes) {
+    int64_t count = sizes->width;
+    bool overflows = isinf(sizes->range);
+    double loss_scale = overflows ? 1 : sizes->range;
+    Adam op = {.beta1 = 0.6f, .beta2 = 0.8f, .epsilon = 0.01f, .clip = sizes->extra};
+    *(sizes->bare ? &op.l2_decay : &op.decoupled_decay) = 0.3f;
+    op.weights = trial_random(trial, "weights", DTYPE_F32, 1, count, -1, 1);
+    op.gradient = trial_random(trial, "gradient", DTYPE_F32, 1, count, -loss_scale, loss_scale);
+    op.first_moment = trial_random(trial, "first moment", DTYPE_F32, 1, count, -1, 1);
+    op.second_moment = trial_random(trial, "second moment", DTYPE_F32, 1, count, 0.1, 1);
+    if (trial->precision != DTYPE_F32)
+        op.working_copy = unwritten(trial, "working copy", 1, count);
+    op.step = trial_tensor(trial, "step", DTYPE_F32, 1, 4, (double[]){0.5, 1.2, 2, 1 / loss_scale});
+    op.gradient_squares = scalar(trial, "squares", DTYPE_F64, overflows ? INFINITY : 3);
+    RUN(trial, sum_squares, (&(SumSquares){op.gradient, op.gradient_squares}));
+    RUN(trial, adam, &op);
+}
+
+// clang-format off
+const ConformanceCase conformance_cases[] = {
+    {"embedding with positions", embedding, 3, 29, .width = 37, .count = 50},
+    {"embedding, few words", embedding, 2, 300, .width = 64, .count = 3, .bare = true},
+    {"embedding, wide", embedding, 1, 9, .width = 2056, .count = 5000},
+
+    {"add_norm after the embedding", add_norm, 3, 23, .width = 37, .count = 1, .extra = 1,
+     .dropout = 0.3f, .bare = true},
+    {"add_norm, parallel block", add_norm, 2, 70, .width = 128, .count = 2, .extra = 2,
+     .dropout = 0.1f},
+    {"add_norm in place", add_norm, 1, 67, .width = 200, .count = 1, .extra = 2, .in_place = true},
+    {"add_norm, norms alone", add_norm, 1, 5, .width = 2600, .count = 2, .in_place = true},
+    {"add_norm, sum alone", add_norm, 1, 9, .width = 3, .extra = 1, .dropout = 0.5f},
+
+    {"linear", linear, 2, 64, .width = 64, .count = 192},
+    {"linear, ragged", linear, 3, 93, .width = 131, .count = 269},
+    {"linear without bias", linear, 1, 35, .width = 300, .count = 24, .bare = true},
+    {"linear, one input", linear, 1, 7, .width = 1, .count = 5},
+    {"linear, one output", linear, 1, 7, .width = 5, .count = 1},
+    {"linear, one token", linear, 1, 1, .width = 9, .count = 3},
+
+    {"gelu", bias_activation, 1, 70, .width = 256, .range = 4, .in_place = true},
+    {"gelu, ragged and far out", bias_activation, 1, 9, .width = 1043, .range = 30, .bare = true},
+    {"tanh gelu", bias_activation, 1, 70, .width = 256, .range = 4, .in_place = true,
+     .function = NONLINEARITY_GELU_TANH},
+    {"tanh gelu, ragged and far out", bias_activation, 1, 9, .width = 1043, .range = 30,
+     .function = NONLINEARITY_GELU_TANH},
+
+    {"rotary", rotary, 2, 40, .width = 64, .count = 2, .extra = 32},
+    {"rotary, partial", rotary, 3, 11, .width = 21, .count = 3, .extra = 5},
+
+    {"attention", attention, 2, 128, .width = 32, .count = 2, .range = 2},
+    {"attention, ragged", attention, 1, 131, .width = 21, .count = 3, .range = 2},
+    {"attention with dropout", attention, 2, 77, .width = 64, .count = 2, .dropout = 0.25f},
+    {"attention, wide head", attention, 1, 35, .width = 256, .count = 1},
+    {"attention, head of 80", attention, 1, 50, .width = 80, .count = 2},
+    {"attention, two positions", attention, 3, 2, .width = 8, .count = 2},
+
+    {"output_loss", output_loss, 2, 32, .width = 64, .count = 512, .range = 0.5},
+    {"output_loss, ragged", output_loss, 3, 91, .width = 75, .count = 203, .range = 0.5},
+    {"output_loss, many words", output_loss, 1, 19, .width = 8, .count = 6301},
+    {"output_loss, forward alone, large logits", output_loss, 1, 40, .width = 16, .count = 300,
+     .range = 60, .bare = true},
+
+    {"adam, clipped", adam, .width = 70001, .extra = 20, .range = 1},
+    {"adam, under the clip, loss scaled", adam, .width = 256, .extra = 100, .range = 1024},
+    {"adam with L2 decay, no clip", adam, .width = 37, .range = 1, .bare = true},
+    {"adam skips an overflow", adam, .width = 100, .extra = 1, .range = INFINITY},
+};
+// clang-format on
+
+const size_t conformance_case_count = COUNT_OF(conformance_cases);

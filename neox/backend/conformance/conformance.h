@@ -1,0 +1,39 @@
+// One suite for every back end: each operation, forward and backward, at round and ragged sizes,
+// against the reference.
+#ifndef NEOX_BACKEND_CONFORMANCE_CONFORMANCE_H
+#define NEOX_BACKEND_CONFORMANCE_CONFORMANCE_H
+
+#include <stddef.h>
+
+#include "backend/conformance/trial.h"
+
+typedef struct ConformanceCase ConformanceCase;
+
+// Each `run` reads the fields that make sense for its operation.
+struct ConformanceCase {
+    const char *name;
+    void (*run)(Trial *trial, const ConformanceCase *sizes);
+    int64_t samples, length;
+    int64_t width; // of the input, or of a head
+    int64_t count; // of outputs, heads, words, or norms
+    int64_t extra; // branches, or rotated pairs
+    float dropout;
+    double range; // inputs lie within this of zero; 1 if it is left out
+    bool bare;    // optional operands are left out
+    bool in_place;
+    Nonlinearity function;
+};
+
+extern const ConformanceCase conformance_cases[];
+extern const size_t conformance_case_count;
+
+// An element's error is its distance from the reference, over the sum of the reference's magnitude
+// and its tensor's root mean square. This gives the largest that a precision is allowed.
+double conformance_tolerance(DType precision);
+
+// Sets *worst to the largest error. On failure, names the tensor and the element. Leaves the back
+// end in rehearsal.
+bool conformance_check(Backend *backend, DType precision, const ConformanceCase *test,
+                       double *worst, Error *error);
+
+#endif

@@ -1,0 +1,134 @@
+#include "backend/cpu/cpu.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "backend/cpu/host_memory.h"
+#include "backend/cpu/tasks.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+extern const Operations operations_avx512, operations_avx2, operations_portable;
+
+typedef struct {
+    const char *name;
+    const Operations *operations;
+    bool supported;
+} InstructionSet;
+
+static InstructionSet supported_set(int index) {
+    const InstructionSet sets[] = {
+#ifdef __x86_64__
+        {"avx512", &operations_avx512,
+         __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")},
+        {"avx2", &operations_avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
+#endif
+        {"portable", &operations_portable, true},
+    };
+    for (size_t i = 0; i < COUNT_OF(sets); i++)
+        if (sets[i].supported && index-- == 0)
+            return sets[i];
+    return (InstructionSet){0};
+}
+
+const char *cpu_instruction_set(int index) {
+    return supported_set(index).name;
+}
+
+static bool allocate(Backend *backend, int64_t bytes, uintptr_t *address, Error *error) {
+    (void)backend;
+    const int64_t huge_page = 2 << 20;
+    void *block;
+    if (posix_memalign(&block, bytes >= huge_page ? huge_page : BACKEND_ALIGNMENT, bytes) != 0)
+        return fail_run(error, "cannot allocate %s of memory", label_bytes((double)bytes).text);
+    // Matrix products stride across many pages. This is only a hint, so its failure is harmless.
+    if (bytes >= huge_page)
+        madvise(block, bytes, MADV_HUGEPAGE);
+    *address = (uintptr_t)block;
+    return true;
+}
+
+static void release(Backend *backend, uintptr_t address) {
+    (void)backend;
+    free((void *)address);
+}
+
+static int64_t available_bytes(Backend *backend) {
+    (void)backend;
+    return host_memory_available();
+}
+
+static void upload(Backend *backend, Tensor destination, const void *source) {
+    (void)backend;
+    memcpy((void *)destination.address, source, tensor_bytes(destination));
+}
+
+static void download(Backend *backend, void *destination, Tensor source) {
+    (void)backend;
+    memcpy(destination, (const void *)source.address, tensor_bytes(source));
+}
+
+enum {
+    CLEAR_BYTES = 2 << 20
+};
+
+static void clear_piece(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Tensor *tensor = context;
+    Span span = span_of(task, CLEAR_BYTES, tensor_bytes(*tensor));
+    memset((char *)tensor->address + span.first, 0, span.count);
+}
+
+// On all threads, because the first touch of a page decides which socket's memory holds it.
+static void clear(Backend *backend, Tensor tensor) {
+    run_tasks(backend, divide_up(tensor_bytes(tensor), CLEAR_BYTES), clear_piece, &tensor);
+}
+
+static bool synchronize(Backend *backend, Error *error) {
+    return !((CpuBackend *)backend)->product_failed ||
+           fail_run(error, "a matrix product failed, most likely for want of memory");
+}
+
+static void destroy(Backend *backend) {
+    free(backend);
+}
+
+static const Runtime runtime = {
+    .allocate = allocate,
+    .release = release,
+    .available_bytes = available_bytes,
+    .upload = upload,
+    .download = download,
+    .clear = clear,
+    .synchronize = synchronize,
+    .destroy = destroy,
+};
+
+static bool choose_set(const char *wanted, InstructionSet *set, Error *error) {
+    Text names = {0};
+    for (int i = 0; (*set = supported_set(i)).name; i++) {
+        if (!wanted || !*wanted || strcmp(wanted, set->name) == 0)
+            break;
+        text_printf(&names, "%s%s", i ? ", " : "", set->name);
+    }
+    bool ok = set->name || fail_input(error, "NEOX_CPU_KERNELS is '%s'; this processor can run: %s",
+                                      wanted, names.data);
+    text_free(&names);
+    return ok;
+}
+
+Backend *cpu_backend_create(const char *instruction_set, Error *error) {
+    InstructionSet set;
+    if (!choose_set(instruction_set ? instruction_set : getenv("NEOX_CPU_KERNELS"), &set, error))
+        return NULL;
+    CpuBackend *cpu = memory_new(1, sizeof *cpu);
+    cpu->threads = (int)min_i64(omp_get_max_threads(), omp_get_thread_limit());
+    cpu->backend = (Backend){.run = set.operations, .runtime = &runtime};
+    snprintf(cpu->backend.description, sizeof cpu->backend.description,
+             "CPU, %d thread%s, %s kernels", cpu->threads, cpu->threads == 1 ? "" : "s", set.name);
+    backend_begin_rehearsal(&cpu->backend);
+    return &cpu->backend;
+}

@@ -1,0 +1,159 @@
+// Residual + dropout + LayerNorm, a row at a time, so that each row comes from memory once.
+#include <math.h>
+
+#include "backend/cpu/kernels/column_sums.h"
+#include "backend/cpu/kernels/dropout.h"
+
+// destination = base + dropout(source). `base` may be NULL, or the destination.
+static void add_dropped(float *destination, const float *base, const float *source, int64_t width,
+                        const Dropout *dropout, int64_t row) {
+    float probability = dropout->probability;
+    RowKeys keys = probability > 0 ? dropout_along_row(dropout, row) : (RowKeys){{0}, {0}};
+    for (int64_t i = 0; i < width; i += LANES) {
+        Vector value = load_some(source + i, width - i);
+        if (probability > 0)
+            value *= dropout_factors(probability, keys, (Bits)lane_numbers() + (uint32_t)i);
+        if (base)
+            value += load_some(base + i, width - i);
+        store_some(destination + i, value, width - i);
+    }
+}
+
+static void add_row(const AddNorm *operation, int64_t row) {
+    int64_t width = operation->sum.value.columns;
+    float *sum = row_of(operation->sum.value, row);
+    const float *so_far = row_of(operation->residual, row);
+    for (int way = 0; way < ADD_NORM_WAYS; way++) {
+        const Branch *branch = &operation->branches[way];
+        if (tensor_present(branch->input.value)) {
+            add_dropped(sum, so_far, row_of(branch->input.value, row), width, &branch->dropout,
+                        row);
+            so_far = sum;
+        }
+    }
+    if (so_far && so_far != sum)
+        memcpy(sum, so_far, width * sizeof(float));
+}
+
+static void normalize_row(const AddNorm *operation, int64_t row) {
+    int64_t width = operation->sum.value.columns;
+    const float *sum = row_of(operation->sum.value, row);
+    Vector total = splat(0), squares = splat(0);
+    for (int64_t i = 0; i < width; i += LANES)
+        total += load_some(sum + i, width - i);
+    float mean = sum_lanes(total) / width;
+    for (int64_t i = 0; i < width; i += LANES) {
+        Vector deviation = first_lanes(load_some(sum + i, width - i) - mean, width - i);
+        squares += deviation * deviation;
+    }
+    float scale = 1 / sqrtf(sum_lanes(squares) / width + operation->epsilon);
+    float *statistics = floats(operation->statistics) + 2 * row;
+    statistics[0] = mean;
+    statistics[1] = scale;
+
+    for (int way = 0; way < ADD_NORM_WAYS; way++) {
+        const Norm *norm = &operation->norms[way];
+        float *output = row_of(norm->output.value, row);
+        const float *gain = floats(norm->gain.value), *bias = floats(norm->bias.value);
+        for (int64_t i = 0; output && i < width; i += LANES) {
+            int64_t left = width - i;
+            Vector normalized = (load_some(sum + i, left) - mean) * scale;
+            store_some(output + i,
+                       normalized * load_some(gain + i, left) + load_some(bias + i, left), left);
+        }
+    }
+}
+
+static void forward_rows(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const AddNorm *operation = context;
+    Span rows = task_rows(operation->sum.value, task);
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        add_row(operation, row);
+        if (tensor_present(operation->statistics))
+            normalize_row(operation, row);
+    }
+}
+
+void KERNEL(add_norm_forward)(Backend *backend, const AddNorm *operation) {
+    run_tasks(backend, row_tasks(operation->sum.value), forward_rows, operation);
+}
+
+typedef struct {
+    const AddNorm *operation;
+    Scratch scratch; // a room holds one row: the gradient of the normalized values
+    float *gain_sums[ADD_NORM_WAYS], *bias_sums[ADD_NORM_WAYS]; // [tasks, width]
+} Backward;
+
+static void normalize_row_backward(const Backward *backward, int64_t task, int64_t row,
+                                   float *incoming) {
+    const AddNorm *operation = backward->operation;
+    int64_t width = operation->sum.value.columns;
+    const float *sum = floats(operation->sum.value) + row * width;
+    const float *statistics = floats(operation->statistics) + 2 * row;
+    float mean = statistics[0], scale = statistics[1];
+
+    Vector total = splat(0), correlation = splat(0);
+    for (int64_t i = 0; i < width; i += LANES) {
+        int64_t left = width - i;
+        Vector normalized = (load_some(sum + i, left) - mean) * scale, gradient = splat(0);
+        for (int way = 0; way < ADD_NORM_WAYS; way++) {
+            const Norm *norm = &operation->norms[way];
+            if (!tensor_present(norm->output.gradient))
+                continue;
+            Vector output = load_some(floats(norm->output.gradient) + row * width + i, left);
+            add_some(backward->gain_sums[way] + task * width + i, output * normalized, left);
+            add_some(backward->bias_sums[way] + task * width + i, output, left);
+            gradient += output * load_some(floats(norm->gain.value) + i, left);
+        }
+        store(incoming + i, gradient);
+        total += gradient;
+        correlation += gradient * normalized;
+    }
+
+    float offset = sum_lanes(total) / width, slope = sum_lanes(correlation) / width;
+    float *sum_gradient = floats(operation->sum.gradient) + row * width;
+    for (int64_t i = 0; i < width; i += LANES) {
+        Vector normalized = (load_some(sum + i, width - i) - mean) * scale;
+        add_some(sum_gradient + i, (load(incoming + i) - offset - normalized * slope) * scale,
+                 width - i);
+    }
+}
+
+static void backward_rows(const void *context, int64_t task, int thread) {
+    const Backward *backward = context;
+    const AddNorm *operation = backward->operation;
+    int64_t width = operation->sum.value.columns;
+    for (int way = 0; way < ADD_NORM_WAYS; way++) {
+        clear_floats(backward->gain_sums[way] + task * width, width);
+        clear_floats(backward->bias_sums[way] + task * width, width);
+    }
+    Span rows = task_rows(operation->sum.value, task);
+    for (int64_t row = rows.first; row < rows.end; row++) {
+        if (tensor_present(operation->statistics))
+            normalize_row_backward(backward, task, row, scratch_room(backward->scratch, thread));
+        const float *sum_gradient = floats(operation->sum.gradient) + row * width;
+        for (int way = 0; way < ADD_NORM_WAYS; way++) {
+            const Branch *branch = &operation->branches[way];
+            float *gradient = row_of(branch->input.gradient, row);
+            if (gradient && gradient != sum_gradient)
+                add_dropped(gradient, NULL, sum_gradient, width, &branch->dropout, row);
+        }
+    }
+}
+
+void KERNEL(add_norm_backward)(Backend *backend, const AddNorm *operation) {
+    int64_t width = operation->sum.value.columns, tasks = row_tasks(operation->sum.value);
+    Backward backward = {operation,
+                         scratch_claim(backend, 2 * ADD_NORM_WAYS * tasks * width, width)};
+    for (int way = 0; way < ADD_NORM_WAYS; way++) {
+        backward.gain_sums[way] = backward.scratch.shared + 2 * way * tasks * width;
+        backward.bias_sums[way] = backward.gain_sums[way] + tasks * width;
+    }
+    run_tasks(backend, tasks, backward_rows, &backward);
+    for (int way = 0; way < ADD_NORM_WAYS; way++) {
+        const Norm *norm = &operation->norms[way];
+        add_column_sums(backend, norm->gain.gradient, backward.gain_sums[way], tasks);
+        add_column_sums(backend, norm->bias.gradient, backward.bias_sums[way], tasks);
+    }
+}

@@ -1,0 +1,255 @@
+// Causal attention in tiles, in the manner of FlashAttention: a task takes one head of one sample,
+// and never holds more than one tile of its scores.
+//
+// Tiles are [keys, queries], with a query to each vector lane. Softmax then runs down the tile with
+// no reduction across lanes, and any head size works. Scores are kept in units of log2.
+#include <math.h>
+
+#include "backend/cpu/kernels/dropout.h"
+#include "backend/cpu/kernels/product.h"
+
+enum {
+    QUERIES = 64,
+    KEYS = 48,
+    QUERY_VECTORS = QUERIES / LANES,
+};
+
+// One head of one sample, and the thread's room laid out for it.
+typedef struct {
+    int64_t length, size, padded_size, first_token;
+    float scale;
+    Dropout dropout;
+    Matrix qkv, qkv_gradient, output, output_gradient; // [length, ...], in the caller's tensors
+    float *log_sum_exp;
+
+    Matrix keys, values, key_gradients, value_gradients; // [length, size]
+    Matrix queries_by_channel, incoming_by_channel;      // [size, QUERIES]
+    Matrix queries, incoming;                            // [QUERIES, size]
+    Matrix result;                                       // [size, QUERIES]: output, or dQ
+    Matrix scores, score_gradients;                      // [KEYS, QUERIES]
+} Head;
+
+// What each query of a block carries from one tile to the next.
+typedef struct {
+    Span span;
+    Vector peak[QUERY_VECTORS];  // forward, the largest score so far; backward, the log-sum-exp
+    Vector total[QUERY_VECTORS]; // forward, the sum of weights so far; backward, output . incoming
+    RowKeys row_keys[QUERY_VECTORS];
+} QueryBlock;
+
+typedef struct {
+    const Attention *operation;
+    Scratch scratch;
+} Work;
+
+static int64_t room_floats(const Heads *qkv) {
+    return (4 * qkv->sequence_length + 5 * QUERIES) * round_up(qkv->head_size, LANES) +
+           2 * KEYS * QUERIES;
+}
+
+static Matrix carve(float **room, int64_t rows, int64_t columns) {
+    Matrix matrix = row_major(*room, columns);
+    *room += rows * columns;
+    return matrix;
+}
+
+static Head open_head(const Work *work, int64_t task, int thread) {
+    const Attention *operation = work->operation;
+    const Heads *qkv = &operation->qkv;
+    int64_t length = qkv->sequence_length, size = qkv->head_size, padded = round_up(size, LANES);
+    int64_t index = task % qkv->heads, first_token = task / qkv->heads * length;
+    Head head = {length, size, padded, first_token, 1 / sqrtf(size), operation->dropout};
+    head.dropout.key = random_at(head.dropout.key, index);
+    head.qkv = corner(matrix_of(qkv->packed.value), first_token, 3 * index * size);
+    head.output = corner(matrix_of(operation->output.value), first_token, index * size);
+    if (tensor_present(qkv->packed.gradient)) {
+        head.qkv_gradient = corner(matrix_of(qkv->packed.gradient), first_token, 3 * index * size);
+        head.output_gradient =
+            corner(matrix_of(operation->output.gradient), first_token, index * size);
+    }
+    head.log_sum_exp = row_of(operation->log_sum_exp, task);
+
+    float *room = scratch_room(work->scratch, thread);
+    head.keys = carve(&room, length, padded);
+    head.values = carve(&room, length, padded);
+    head.key_gradients = carve(&room, length, padded);
+    head.value_gradients = carve(&room, length, padded);
+    head.queries_by_channel = carve(&room, padded, QUERIES);
+    head.incoming_by_channel = carve(&room, padded, QUERIES);
+    head.queries = carve(&room, QUERIES, padded);
+    head.incoming = carve(&room, QUERIES, padded);
+    head.result = carve(&room, padded, QUERIES);
+    head.scores = carve(&room, KEYS, QUERIES);
+    head.score_gradients = carve(&room, KEYS, QUERIES);
+
+    // Rows of the packed tensor lie far apart, and would evict one another from the cache.
+    copy_matrix(head.keys, corner(head.qkv, 0, size), length, size, size, 1);
+    copy_matrix(head.values, corner(head.qkv, 0, 2 * size), length, size, size, 1);
+    return head;
+}
+
+static void open_block(const Head *head, int64_t index, QueryBlock *block) {
+    Span span = block->span = span_of(index, QUERIES, head->length);
+    copy_matrix(head->queries_by_channel, transposed(corner(head->qkv, span.first, 0)), head->size,
+                span.count, QUERIES, head->scale * LOG2_E);
+    clear_floats(head->result.data, head->size * QUERIES);
+    for (int v = 0; v < QUERY_VECTORS; v++) {
+        block->peak[v] = splat(-INFINITY);
+        block->total[v] = splat(0);
+        int64_t first_row = head->first_token + span.first + v * LANES;
+        block->row_keys[v] = head->dropout.probability > 0
+                                 ? dropout_across_rows(&head->dropout, first_row)
+                                 : (RowKeys){{0}, {0}};
+    }
+}
+
+static void score_tile(const Head *head, Span queries, Span keys) {
+    multiply(&(Product){head->scores, corner(head->keys, keys.first, 0), head->queries_by_channel,
+                        keys.count, QUERIES, head->size, false});
+    for (int64_t key = max_i64(keys.first, queries.first + 1); key < keys.end; key++) {
+        float *row = corner(head->scores, key - keys.first, 0).data;
+        for (int i = 0; i < key - queries.first; i += LANES) {
+            Mask hidden = lane_numbers() + i < (int32_t)(key - queries.first);
+            store(row + i, choose(hidden, splat(-INFINITY), load(row + i)));
+        }
+    }
+}
+
+// Turns scores into weights relative to the largest score so far, and rescales what was summed
+// under the previous largest.
+static void weigh_tile(const Head *head, QueryBlock *block, Span keys) {
+    float probability = head->dropout.probability;
+    for (int v = 0; v < QUERY_VECTORS; v++) {
+        float *scores = head->scores.data + v * LANES, *result = head->result.data + v * LANES;
+        Vector peak = maximum(block->peak[v], column_peaks(scores, keys.count, QUERIES));
+        Vector shrink = power_of_two(block->peak[v] - peak), total = splat(0);
+        for (int64_t key = 0; key < keys.count; key++) {
+            Vector weight = power_of_two(load(scores + key * QUERIES) - peak);
+            total += weight;
+            if (probability > 0)
+                weight *= dropout_factors(probability, block->row_keys[v],
+                                          (Bits){0} + (uint32_t)(keys.first + key));
+            store(scores + key * QUERIES, weight);
+        }
+        for (int64_t channel = 0, size = head->size; channel < size; channel++)
+            store(result + channel * QUERIES, load(result + channel * QUERIES) * shrink);
+        block->peak[v] = peak;
+        block->total[v] = block->total[v] * shrink + total;
+    }
+}
+
+static void finish_block(const Head *head, const QueryBlock *block) {
+    for (int v = 0; v < QUERY_VECTORS; v++) {
+        Vector inverse = 1 / block->total[v];
+        for (int64_t channel = 0; channel < head->size; channel++) {
+            float *result = corner(head->result, channel, v * LANES).data;
+            store(result, load(result) * inverse);
+        }
+    }
+    Span span = block->span;
+    copy_matrix(corner(head->output, span.first, 0), transposed(head->result), span.count,
+                head->size, head->size, 1);
+    for (int64_t i = 0; i < span.count; i++)
+        head->log_sum_exp[span.first + i] =
+            block->peak[i / LANES][i % LANES] / LOG2_E + logf(block->total[i / LANES][i % LANES]);
+}
+
+static void forward_head(const void *context, int64_t task, int thread) {
+    Head head = open_head(context, task, thread);
+    for (int64_t index = 0; index * QUERIES < head.length; index++) {
+        QueryBlock block;
+        open_block(&head, index, &block);
+        for (int64_t tile = 0; tile * KEYS < block.span.end; tile++) {
+            Span keys = span_of(tile, KEYS, block.span.end);
+            score_tile(&head, block.span, keys);
+            weigh_tile(&head, &block, keys);
+            multiply(&(Product){head.result, transposed(corner(head.values, keys.first, 0)),
+                                head.scores, head.size, QUERIES, keys.count, true});
+        }
+        finish_block(&head, &block);
+    }
+}
+
+static void open_block_backward(const Head *head, int64_t index, QueryBlock *block) {
+    open_block(head, index, block);
+    Span span = block->span;
+    int64_t size = head->size;
+    Matrix incoming = corner(head->output_gradient, span.first, 0);
+    copy_matrix(head->incoming_by_channel, transposed(incoming), size, span.count, QUERIES, 1);
+    copy_matrix(head->incoming, incoming, span.count, size, head->padded_size, 1);
+    copy_matrix(head->queries, corner(head->qkv, span.first, 0), span.count, size,
+                head->padded_size, 1);
+    for (int64_t i = 0; i < QUERIES; i++) {
+        bool real = i < span.count;
+        block->peak[i / LANES][i % LANES] =
+            real ? head->log_sum_exp[span.first + i] * LOG2_E : INFINITY;
+        if (real)
+            block->total[i / LANES][i % LANES] = dot(corner(head->output, span.first + i, 0).data,
+                                                     corner(incoming, i, 0).data, size);
+    }
+}
+
+// Turns scores into probabilities after dropout, and their gradients into those of the scores.
+static void differentiate_tile(const Head *head, const QueryBlock *block, Span keys) {
+    float probability = head->dropout.probability, scale = head->scale;
+    for (int v = 0; v < QUERY_VECTORS; v++) {
+        float *scores = head->scores.data + v * LANES;
+        float *gradients = head->score_gradients.data + v * LANES;
+        Vector log_sum_exp = block->peak[v], expected = block->total[v];
+        for (int64_t key = 0; key < keys.count; key++) {
+            Vector weight = power_of_two(load(scores + key * QUERIES) - log_sum_exp);
+            Vector kept = weight;
+            if (probability > 0)
+                kept *= dropout_factors(probability, block->row_keys[v],
+                                        (Bits){0} + (uint32_t)(keys.first + key));
+            Vector gradient = kept * load(gradients + key * QUERIES) - weight * expected;
+            store(scores + key * QUERIES, kept);
+            store(gradients + key * QUERIES, gradient * scale);
+        }
+    }
+}
+
+static void backward_tile(const Head *head, const QueryBlock *block, Span keys) {
+    int64_t size = head->size, queries = block->span.count;
+    score_tile(head, block->span, keys);
+    multiply(&(Product){head->score_gradients, corner(head->values, keys.first, 0),
+                        head->incoming_by_channel, keys.count, QUERIES, size, false});
+    differentiate_tile(head, block, keys);
+    multiply(&(Product){corner(head->value_gradients, keys.first, 0), head->scores, head->incoming,
+                        keys.count, size, queries, true});
+    multiply(&(Product){corner(head->key_gradients, keys.first, 0), head->score_gradients,
+                        head->queries, keys.count, size, queries, true});
+    multiply(&(Product){head->result, transposed(corner(head->keys, keys.first, 0)),
+                        head->score_gradients, size, QUERIES, keys.count, true});
+}
+
+static void backward_head(const void *context, int64_t task, int thread) {
+    Head head = open_head(context, task, thread);
+    int64_t length = head.length, size = head.size;
+    clear_floats(head.key_gradients.data, length * head.padded_size);
+    clear_floats(head.value_gradients.data, length * head.padded_size);
+    for (int64_t index = 0; index * QUERIES < length; index++) {
+        QueryBlock block;
+        open_block_backward(&head, index, &block);
+        for (int64_t tile = 0; tile * KEYS < block.span.end; tile++)
+            backward_tile(&head, &block, span_of(tile, KEYS, block.span.end));
+        copy_matrix(corner(head.qkv_gradient, block.span.first, 0), transposed(head.result),
+                    block.span.count, size, size, 1);
+    }
+    copy_matrix(corner(head.qkv_gradient, 0, size), head.key_gradients, length, size, size, 1);
+    copy_matrix(corner(head.qkv_gradient, 0, 2 * size), head.value_gradients, length, size, size,
+                1);
+}
+
+static void for_each_head(Backend *backend, const Attention *operation, TaskFunction *function) {
+    Work work = {operation, scratch_claim(backend, 0, room_floats(&operation->qkv))};
+    run_tasks(backend, operation->log_sum_exp.rows, function, &work);
+}
+
+void KERNEL(attention_forward)(Backend *backend, const Attention *operation) {
+    for_each_head(backend, operation, forward_head);
+}
+
+void KERNEL(attention_backward)(Backend *backend, const Attention *operation) {
+    for_each_head(backend, operation, backward_head);
+}

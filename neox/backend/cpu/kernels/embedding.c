@@ -1,0 +1,48 @@
+#include "backend/cpu/kernels/kernels.h"
+
+static int32_t id_of(const Embedding *embedding, int64_t token) {
+    return ((const int32_t *)embedding->ids.address)[token];
+}
+
+static void look_up_rows(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Embedding *embedding = context;
+    int64_t hidden = embedding->output.value.columns;
+    Span rows = task_rows(embedding->ids, task);
+    for (int64_t token = rows.first; token < rows.end; token++) {
+        float *output = row_of(embedding->output.value, token);
+        memcpy(output, row_of(embedding->words.value, id_of(embedding, token)),
+               hidden * sizeof(float));
+        if (tensor_present(embedding->positions.value))
+            add_floats(output,
+                       row_of(embedding->positions.value, token % embedding->sequence_length),
+                       hidden);
+    }
+}
+
+void KERNEL(embedding_forward)(Backend *backend, const Embedding *embedding) {
+    run_tasks(backend, row_tasks(embedding->ids), look_up_rows, embedding);
+}
+
+enum {
+    OWNERS = 16
+};
+
+// Tokens collide on rows of the tables, so each task owns some rows and visits every token.
+static void scatter_to_own_rows(const void *context, int64_t owner, int thread) {
+    (void)thread;
+    const Embedding *embedding = context;
+    int64_t hidden = embedding->output.gradient.columns;
+    for (int64_t token = 0; token < embedding->ids.rows; token++) {
+        const float *gradient = row_of(embedding->output.gradient, token);
+        int64_t id = id_of(embedding, token), position = token % embedding->sequence_length;
+        if (id % OWNERS == owner)
+            add_floats(row_of(embedding->words.gradient, id), gradient, hidden);
+        if (tensor_present(embedding->positions.gradient) && position % OWNERS == owner)
+            add_floats(row_of(embedding->positions.gradient, position), gradient, hidden);
+    }
+}
+
+void KERNEL(embedding_backward)(Backend *backend, const Embedding *embedding) {
+    run_tasks(backend, OWNERS, scatter_to_own_rows, embedding);
+}

@@ -1,0 +1,225 @@
+// The output layer and the cross-entropy, forward and backward, for a piece of the tokens at a
+// time.
+//
+// Logits are laid out [vocabulary, tokens], with a token to each vector lane, and made in tiles of
+// the vocabulary. A first sweep exponentiates each tile against its own peak while it is in cache.
+// Once every token's total is known, a second sweep rescales each tile into the logits' gradient
+// and feeds both backward products from it. The weights are read where they lie and never repacked.
+#include <math.h>
+
+#include "backend/cpu/kernels/product.h"
+
+enum {
+    PIECE = 256,         // tokens: enough to pay for streaming the weights and their gradient
+    STRIDE = PIECE + 16, // between rows of logits; a power of two would crowd a few cache sets
+    TILE = 96,           // rows of the vocabulary
+    MOST_SLABS = 64,     // a slab is a task's run of tiles, with its own sum for the input gradient
+    CHANNELS_PER_TASK = 16,
+};
+
+typedef struct {
+    const OutputLoss *operation;
+    int64_t vocabulary, hidden, tiles, slabs;
+    bool with_gradients;
+    Span tokens;
+    int64_t lanes; // tokens.count, rounded up to whole vectors
+
+    Scratch scratch;        // a room holds one tile of the logits' gradient
+    float *by_channel;      // the input times log2(e), as panels of [hidden, PANEL tokens]
+    float *by_token;        // the input, as panels of [PIECE, PANEL channels]
+    float *weights;         // [vocabulary, STRIDE]: 2^(logit - its tile's peak)
+    float *peaks, *totals;  // [tiles, PIECE]; a peak is later replaced by its tile's scale
+    float *losses;          // [PIECE]
+    float *input_gradients; // [slabs, hidden, PIECE]
+} Piece;
+
+static int32_t label_of(const Piece *piece, int64_t token) {
+    return ((const int32_t *)piece->operation->labels.address)[piece->tokens.first + token];
+}
+
+static Span tiles_of(const Piece *piece, int64_t slab) {
+    int64_t first = slab * piece->tiles / piece->slabs;
+    int64_t end = (slab + 1) * piece->tiles / piece->slabs;
+    return (Span){first, end - first, end};
+}
+
+static Matrix token_panel(const Piece *piece, int64_t first_token) {
+    return row_major(piece->by_channel + first_token * piece->hidden, PANEL);
+}
+
+static Matrix channel_panel(const Piece *piece, int64_t first_channel) {
+    return row_major(piece->by_token + first_channel * PIECE, PANEL);
+}
+
+static void pack_input(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Piece *piece = context;
+    Span tokens = span_of(task, PANEL, piece->tokens.count);
+    Matrix input =
+        corner(matrix_of(piece->operation->input.value), piece->tokens.first + tokens.first, 0);
+    copy_matrix(token_panel(piece, tokens.first), transposed(input), piece->hidden, tokens.count,
+                PANEL, LOG2_E);
+    for (int64_t channel = 0; piece->with_gradients && channel < piece->hidden; channel += PANEL)
+        copy_matrix(corner(channel_panel(piece, channel), tokens.first, 0),
+                    corner(input, 0, channel), tokens.count,
+                    min_i64(PANEL, piece->hidden - channel), PANEL, 1);
+}
+
+static void exponentiate(float *logits, int64_t rows, float *peak_out, float *total_out) {
+    Vector peak = column_peaks(logits, rows, STRIDE), total = splat(0);
+    for (int64_t row = 0; row < rows; row++) {
+        Vector weight = power_of_two(load(logits + row * STRIDE) - peak);
+        store(logits + row * STRIDE, weight);
+        total += weight;
+    }
+    store(peak_out, peak);
+    store(total_out, total);
+}
+
+static void forward_slab(const void *context, int64_t slab, int thread) {
+    (void)thread;
+    const Piece *piece = context;
+    Span tiles = tiles_of(piece, slab);
+    for (int64_t tile = tiles.first; tile < tiles.end; tile++) {
+        Span ids = span_of(tile, TILE, piece->vocabulary);
+        Matrix weight = corner(matrix_of(piece->operation->weight.value), ids.first, 0);
+        float *logits = piece->weights + ids.first * STRIDE;
+        for (int64_t first = 0; first < piece->lanes; first += PANEL) {
+            int64_t count = min_i64(PANEL, piece->lanes - first);
+            multiply(&(Product){row_major(logits + first, STRIDE), weight,
+                                token_panel(piece, first), ids.count, count, piece->hidden, false});
+            for (int64_t i = first; i < first + count; i += LANES)
+                exponentiate(logits + i, ids.count, piece->peaks + tile * PIECE + i,
+                             piece->totals + tile * PIECE + i);
+        }
+    }
+}
+
+// For one vector of tokens: their losses, and the scale that turns each tile into a gradient.
+static void combine_tiles(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Piece *piece = context;
+    const OutputLoss *operation = piece->operation;
+    Span tokens = span_of(task, LANES, piece->tokens.count);
+    float *peaks = piece->peaks + tokens.first;
+    Vector peak = column_peaks(peaks, piece->tiles, PIECE), total = splat(0), scale = splat(0);
+    for (int64_t tile = 0; tile < piece->tiles; tile++) {
+        Vector shrink = power_of_two(load(peaks + tile * PIECE) - peak);
+        store(peaks + tile * PIECE, shrink);
+        total += shrink * load(piece->totals + tile * PIECE + tokens.first);
+    }
+    for (int64_t lane = 0; lane < tokens.count; lane++) {
+        int64_t token = tokens.first + lane, label = label_of(piece, token);
+        piece->losses[token] = 0;
+        if (label < 0)
+            continue;
+        float logit = dot(row_of(operation->input.value, piece->tokens.first + token),
+                          row_of(operation->weight.value, label), piece->hidden);
+        piece->losses[token] = (double)peak[lane] * M_LN2 + log((double)total[lane]) - logit;
+        if (piece->with_gradients)
+            scale[lane] = *floats(operation->loss_weight) / total[lane];
+    }
+    for (int64_t tile = 0; tile < piece->tiles; tile++)
+        store(peaks + tile * PIECE, load(peaks + tile * PIECE) * scale);
+}
+
+static void add_losses(const void *context, int64_t task, int thread) {
+    (void)task, (void)thread;
+    const Piece *piece = context;
+    for (int64_t token = 0; token < piece->tokens.count; token++)
+        *(double *)piece->operation->loss_sum.address += piece->losses[token];
+}
+
+// gradient[ids, tokens] = loss_weight * (softmax - one_hot(label))
+static void differentiate_tile(const Piece *piece, int64_t tile, Span ids, float *gradient) {
+    const float *weights = piece->weights + ids.first * STRIDE,
+                *scale = piece->peaks + tile * PIECE;
+    for (int64_t row = 0, lanes = piece->lanes; row < ids.count; row++)
+        for (int64_t i = 0; i < lanes; i += LANES)
+            store(gradient + row * STRIDE + i, load(weights + row * STRIDE + i) * load(scale + i));
+    for (int64_t token = 0; token < piece->tokens.count; token++) {
+        int64_t label = label_of(piece, token);
+        if (label >= ids.first && label < ids.end)
+            gradient[(label - ids.first) * STRIDE + token] -=
+                *floats(piece->operation->loss_weight);
+    }
+}
+
+static void backward_slab(const void *context, int64_t slab, int thread) {
+    const Piece *piece = context;
+    Variable weight = piece->operation->weight;
+    int64_t hidden = piece->hidden;
+    Matrix gradient = row_major(scratch_room(piece->scratch, thread), STRIDE);
+    Matrix input_gradient = row_major(piece->input_gradients + slab * hidden * PIECE, PIECE);
+    Span tiles = tiles_of(piece, slab);
+    for (int64_t tile = tiles.first; tile < tiles.end; tile++) {
+        Span ids = span_of(tile, TILE, piece->vocabulary);
+        differentiate_tile(piece, tile, ids, gradient.data);
+        for (int64_t channel = 0; channel < hidden; channel += PANEL)
+            multiply(&(Product){corner(matrix_of(weight.gradient), ids.first, channel), gradient,
+                                channel_panel(piece, channel), ids.count,
+                                min_i64(PANEL, hidden - channel), piece->tokens.count, true});
+        multiply(&(Product){input_gradient,
+                            transposed(corner(matrix_of(weight.value), ids.first, 0)), gradient,
+                            hidden, piece->lanes, ids.count, tile > tiles.first});
+    }
+}
+
+static void gather_input_gradient(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Piece *piece = context;
+    Span channels = span_of(task, CHANNELS_PER_TASK, piece->hidden);
+    float *sum = piece->input_gradients + channels.first * PIECE;
+    for (int64_t slab = 1; slab < piece->slabs; slab++)
+        for (int64_t i = 0; i < channels.count; i++)
+            add_floats(sum + i * PIECE, sum + (slab * piece->hidden + i) * PIECE, piece->lanes);
+    Matrix destination = matrix_of(piece->operation->input.gradient);
+    copy_matrix(corner(destination, piece->tokens.first, channels.first),
+                transposed(row_major(sum, PIECE)), piece->tokens.count, channels.count,
+                channels.count, 1);
+}
+
+static Piece lay_out(Backend *backend, const OutputLoss *operation) {
+    Tensor weight = operation->weight.value;
+    int64_t tiles = divide_up(weight.rows, TILE), slabs = min_i64(tiles, MOST_SLABS);
+    Piece piece = {operation, weight.rows, weight.columns,
+                   tiles,     slabs,       tensor_present(operation->input.gradient)};
+    int64_t packed = round_up(piece.hidden, PANEL) * PIECE;
+    const struct {
+        float **buffer;
+        int64_t floats;
+    } parts[] = {
+        {&piece.by_channel, packed},
+        {&piece.by_token, packed},
+        {&piece.weights, piece.vocabulary * STRIDE},
+        {&piece.peaks, tiles * PIECE},
+        {&piece.totals, tiles * PIECE},
+        {&piece.losses, PIECE},
+        {&piece.input_gradients, piece.with_gradients ? slabs * piece.hidden * PIECE : 0},
+    };
+    int64_t total = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        total += parts[i].floats;
+    piece.scratch = scratch_claim(backend, total, TILE * STRIDE);
+    float *next = piece.scratch.shared;
+    for (size_t i = 0; i < COUNT_OF(parts); next += parts[i++].floats)
+        *parts[i].buffer = next;
+    return piece;
+}
+
+void KERNEL(output_loss)(Backend *backend, const OutputLoss *operation) {
+    Piece piece = lay_out(backend, operation);
+    for (int64_t index = 0; index * PIECE < operation->labels.rows; index++) {
+        piece.tokens = span_of(index, PIECE, operation->labels.rows);
+        piece.lanes = round_up(piece.tokens.count, LANES);
+        run_tasks(backend, divide_up(piece.lanes, PANEL), pack_input, &piece);
+        run_tasks(backend, piece.slabs, forward_slab, &piece);
+        run_tasks(backend, piece.lanes / LANES, combine_tiles, &piece);
+        run_tasks(backend, 1, add_losses, &piece);
+        if (!piece.with_gradients)
+            continue;
+        run_tasks(backend, piece.slabs, backward_slab, &piece);
+        run_tasks(backend, divide_up(piece.hidden, CHANNELS_PER_TASK), gather_input_gradient,
+                  &piece);
+    }
+}

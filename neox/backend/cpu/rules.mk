@@ -1,0 +1,14 @@
+# The kernels are compiled once for each instruction set that the target may turn out to have.
+KERNEL_SETS := portable $(if $(IS_X86),avx2 avx512)
+KERNEL_FLAGS := -ffp-contract=fast -fno-math-errno
+KERNEL_FLAGS_avx2 := -mavx2 -mfma
+KERNEL_FLAGS_avx512 := -mavx512f -mavx512dq -mfma
+KERNEL_SOURCES := $(wildcard neox/backend/cpu/kernels/*.c)
+
+define kernel_set_rules
+OBJECTS += $(KERNEL_SOURCES:%.c=$(BUILD)/objects/%.$(1).o)
+$(BUILD)/objects/%.$(1).o: %.c $(BUILD)/options
+	@mkdir -p $$(@D)
+	$$(COMPILE) $(KERNEL_FLAGS) $(KERNEL_FLAGS_$(1)) -DKERNEL_SET=$(1) -c -o $$@ $$<
+endef
+$(foreach set,$(KERNEL_SETS),$(eval $(call kernel_set_rules,$(set))))

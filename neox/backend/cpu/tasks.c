@@ -1,0 +1,51 @@
+#include "backend/cpu/tasks.h"
+
+#include <omp.h>
+
+#ifdef __x86_64__
+#include <pmmintrin.h>
+
+// Subnormal numbers, which softmax and a decaying moment both produce, are many times slower on
+// x86. Tasks treat them as zero; the caller's mode is put back afterwards.
+static unsigned flush_subnormals(void) {
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    return mode;
+}
+
+static void restore_float_mode(unsigned mode) {
+    _mm_setcsr(mode);
+}
+#else
+static unsigned flush_subnormals(void) {
+    return 0;
+}
+
+static void restore_float_mode(unsigned mode) {
+    (void)mode;
+}
+#endif
+
+void run_tasks(Backend *backend, int64_t count, TaskFunction *function, const void *context) {
+    if (backend->rehearsing)
+        return;
+#pragma omp parallel num_threads(((CpuBackend *)backend)->threads) if (count > 1)
+    {
+        // A library called from a task must not start threads: their number would shape its sums.
+        omp_set_num_threads(1);
+        unsigned mode = flush_subnormals();
+#pragma omp for schedule(dynamic) nowait
+        for (int64_t task = 0; task < count; task++)
+            function(context, task, omp_get_thread_num());
+        restore_float_mode(mode);
+    }
+}
+
+Scratch scratch_claim(Backend *backend, int64_t shared_floats, int64_t room_floats) {
+    const int64_t aligned = BACKEND_ALIGNMENT / sizeof(float);
+    shared_floats = round_up(shared_floats, aligned);
+    room_floats = round_up(room_floats, aligned);
+    int64_t total = shared_floats + ((CpuBackend *)backend)->threads * room_floats;
+    float *shared = (float *)backend_scratch(backend, total * (int64_t)sizeof(float));
+    return (Scratch){shared, shared + shared_floats, room_floats};
+}

@@ -1,0 +1,57 @@
+// How CPU kernels share out work.
+//
+// An operation is cut into tasks by its shapes alone, and tasks that contribute to one sum write
+// partial sums that are added in order. Which thread runs a task therefore never shows in a result.
+// Kernels touch memory only inside tasks, which is what makes them safe to rehearse.
+#ifndef NEOX_BACKEND_CPU_TASKS_H
+#define NEOX_BACKEND_CPU_TASKS_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "backend/backend.h"
+
+typedef struct {
+    Backend backend;
+    int threads;
+    atomic_bool product_failed;
+} CpuBackend;
+
+typedef void TaskFunction(const void *context, int64_t task, int thread);
+
+// Runs tasks 0 to count - 1, started in that order, and waits for them. In rehearsal, runs none.
+void run_tasks(Backend *backend, int64_t count, TaskFunction *function, const void *context);
+
+// An operation's scratch space: one part that its tasks share, and a private room for each thread.
+typedef struct {
+    float *shared;
+    float *rooms;
+    int64_t room_floats;
+} Scratch;
+
+Scratch scratch_claim(Backend *backend, int64_t shared_floats, int64_t room_floats);
+
+static inline float *scratch_room(Scratch scratch, int thread) {
+    return scratch.rooms + thread * scratch.room_floats;
+}
+
+// Piece `index` of 0..total, cut into pieces of `size`. The last may be short.
+typedef struct {
+    int64_t first, count, end;
+} Span;
+
+static inline Span span_of(int64_t index, int64_t size, int64_t total) {
+    int64_t first = index * size, end = min_i64(first + size, total);
+    return (Span){first, end - first, end};
+}
+
+static inline float *floats(Tensor tensor) {
+    return (float *)tensor.address;
+}
+
+// NULL if the tensor is left out.
+static inline float *row_of(Tensor tensor, int64_t row) {
+    return tensor_present(tensor) ? floats(tensor) + row * tensor.columns : NULL;
+}
+
+#endif

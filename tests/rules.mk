@@ -1,0 +1,59 @@
+# Tests, linters and benchmarks. Each target installs what it needs: system packages through
+# tools/packages.sh, and Python packages into $(VENV).
+VENV ?= .venv
+PYTEST = NEOX_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(PYTEST_FLAGS)
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
+
+unit-tests: $(UNIT_TESTS)
+
+$(BUILD)/objects/tests/%.o: LANGUAGE += -Itests
+$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/objects/%.o $(BUILD)/libneox.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LDLIBS) -lcmocka
+
+$(VENV)/bin/pip:
+	python3 -m venv $(VENV)
+
+$(VENV)/%.installed: tests/requirements/%.txt | $(VENV)/bin/pip
+	@echo "Installing the Python packages of $< into $(VENV)"
+	@$(VENV)/bin/pip install -q -r $<
+	@touch $@
+
+test:
+	@tools/packages.sh install $(PACKAGE_GROUPS) python test
+	@+$(MAKE_QUIETLY) all unit-tests $(VENV)/test.installed
+	$(PYTEST) tests --ignore tests/peers
+
+test-peers:
+	@tools/packages.sh install $(PACKAGE_GROUPS) python peers
+	@+$(MAKE_QUIETLY) all $(VENV)/peers.installed
+	$(PYTEST) tests/peers
+
+$(BUILD)/fma_ceiling: tools/bench/fma_ceiling.c $(BUILD)/options
+	$(COMPILE) -ffp-contract=fast -o $@ $<
+
+bench:
+	@tools/packages.sh install $(PACKAGE_GROUPS) python peers
+	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/peers.installed
+	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD) $(BENCH_FLAGS)
+
+C_FILES := $(shell find neox tests tools -name '*.[ch]')
+TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+
+$(KERNEL_SOURCES:%=tidy/%): TIDY_FLAGS := -DKERNEL_SET=portable
+$(TIDY_TARGETS): tidy/%: | $(GENERATED_HEADERS)
+	@output=$$(clang-tidy --quiet $* -- $(LANGUAGE) -Itests $(TIDY_FLAGS) 2>&1) || \
+	    { echo "$$output"; exit 1; }
+
+lint:
+	@tools/packages.sh install $(PACKAGE_GROUPS) python test lint
+	@+$(MAKE_QUIETLY) $(VENV)/peers.installed
+	@+$(MAKE_QUIETLY) $(VENV)/lint.installed
+	@clang-format --dry-run --Werror $(C_FILES)
+	shellcheck tools/*.sh .ci/run
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy --strict tools/bench
+	@+$(MAKE_QUIETLY) --keep-going $(TIDY_TARGETS)
+
+.PHONY: unit-tests test test-peers bench lint $(TIDY_TARGETS)

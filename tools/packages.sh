@@ -1,0 +1,70 @@
+#!/bin/sh
+# usage: packages.sh check|install GROUP...
+#
+# Finds the system packages that a group needs and this machine lacks. It looks for the header or
+# program itself, so a library from a module system or built by hand counts. `check` names what is
+# missing and fails; `install` gets it with apt-get.
+set -eu
+
+# Group, Debian package, and how to tell that it is there.
+requirements() {
+    cat <<'TABLE'
+build   gcc              compiler
+build   libc6-dev        header   stdio.h
+build   pkg-config       program  pkg-config
+build   libyaml-dev      header   yaml.h
+build   libjansson-dev   header   jansson.h
+build   zlib1g-dev       header   zlib.h
+build   libxxhash-dev    header   xxhash.h
+build   libpcre2-dev     header   pcre2.h
+build   libutf8proc-dev  header   utf8proc.h
+onednn  libdnnl-dev      header   dnnl.h
+python  python3-venv     module   ensurepip
+python  ca-certificates  file     /etc/ssl/certs
+test    libcmocka-dev    header   cmocka.h
+peers   dict-gcide       file     /usr/share/dictd/gcide.dict.dz
+peers   g++              program  g++
+peers   python3-dev      python_header
+lint    clang-format     program  clang-format
+lint    clang-tidy       program  clang-tidy
+lint    libomp-dev       package  libomp-dev
+lint    shellcheck       program  shellcheck
+arm     gcc-aarch64-linux-gnu  program  aarch64-linux-gnu-gcc
+arm     libc6-dev-arm64-cross  file     /usr/aarch64-linux-gnu/include/stdio.h
+arm     qemu-user        program  qemu-aarch64
+TABLE
+}
+
+compiler=${CC:-cc}
+
+is_present() {
+    case $1 in
+    compiler) command -v "${compiler%% *}" ;;
+    program) command -v "$2" ;;
+    file) test -e "$2" ;;
+    header) echo "#include <$2>" | $compiler -DPCRE2_CODE_UNIT_WIDTH=8 -M -x c - ;;
+    module) python3 -c "import $2" ;;
+    python_header) test -e "$(python3 -c 'import sysconfig as s; print(s.get_path("include"))')/Python.h" ;;
+    package) dpkg -s "$2" ;;
+    esac >/dev/null 2>&1
+}
+
+action=$1
+shift
+groups=" $* "
+missing=$(requirements | while read -r group package kind name; do
+    case $groups in *" $group "*) is_present "$kind" "$name" || printf ' %s' "$package" ;; esac
+done)
+[ -n "$missing" ] || exit 0
+
+sudo=
+[ "$(id -u)" = 0 ] || sudo="sudo "
+if [ "$action" = check ] || ! command -v apt-get >/dev/null; then
+    echo "Missing packages, by their Debian and Ubuntu names:$missing" >&2
+    echo "Install them with: ${sudo}apt-get install$missing" >&2
+    exit 1
+fi
+echo "Installing missing packages:$missing" >&2
+${sudo}apt-get update -qq
+# shellcheck disable=SC2086 # one word for each package
+${sudo}env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
