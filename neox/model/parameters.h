@@ -52,18 +52,20 @@ typedef enum {
 typedef struct {
     char name[80];
     ParameterRole role;
-    int64_t layer; // 0 is the embedding, 1 to num_layers are the blocks, and the head follows
+    int64_t layer;  // 0 is the embedding, 1 to num_layers are the blocks, and the head follows
     int dimensions; // 1 or 2
     int64_t shape[2];
     SplitAxis split_axis;
     Initializer initializer;
     bool decays;
+    int64_t offset; // in elements, where all tensors lie end to end, each one aligned
 } Parameter;
 
 typedef struct {
     Parameter *rows; // by layer, then by role
     int64_t count;
     int64_t elements; // "the number of parameters"
+    int64_t extent;   // the same, with the gaps that alignment leaves
 } ParameterTable;
 
 // `model` has its padded_vocab_size set.
