@@ -1,0 +1,21 @@
+// One global batch in host memory, in the form that the model takes.
+#ifndef NEOX_TRAIN_BATCH_H
+#define NEOX_TRAIN_BATCH_H
+
+#include "data/loader.h"
+
+typedef struct {
+    int64_t samples, length, micro_batches;
+    int32_t *ids, *labels; // [samples, length]
+    int64_t *first_tokens; // for each micro-batch, how many tokens of its split come before it
+    int64_t counted;       // labels that are not masked
+    int32_t *item;         // room for one sample as the loader gives it
+} Batch;
+
+bool batch_create(Batch *batch, const Config *config, Error *error);
+void batch_free(Batch *batch);
+
+// Fills it with the split's batch number `index`, from 0.
+bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, Error *error);
+
+#endif

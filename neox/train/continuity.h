@@ -1,0 +1,17 @@
+// What may differ between a config and the one that a checkpoint was saved with.
+#ifndef NEOX_TRAIN_CONTINUITY_H
+#define NEOX_TRAIN_CONTINUITY_H
+
+#include "config/config.h"
+
+// Fails, naming each key, if the weights would mean something else under `config`.
+bool continuity_of_model(const Config *config, const Config *stored, const char *folder,
+                         Error *error);
+
+// Fails likewise if the learning-rate schedule has changed, unless a key says which one wins.
+bool continuity_of_schedule(Config *config, const Config *stored, const char *folder, Error *error);
+
+// Warns of each change that is allowed, but makes the resumed run a different one.
+void continuity_report_changes(const Config *config, const Config *stored);
+
+#endif

@@ -1,0 +1,21 @@
+// Where a run stands. With the weights and the moments, this is all that a resume needs: data and
+// dropout follow from the step.
+#ifndef NEOX_TRAIN_COUNTERS_H
+#define NEOX_TRAIN_COUNTERS_H
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+typedef struct {
+    int64_t step;           // steps done, skipped ones included
+    int64_t updates;        // steps that changed the weights: the schedule's clock
+    int64_t moment_updates; // those that the moments have seen; fewer after no_load_optim
+    int64_t skipped_in_a_row;
+} Counters;
+
+// All but `step`, which a checkpoint keeps itself. The caller owns the reference.
+json_t *counters_to_json(const Counters *counters);
+bool counters_from_json(Counters *counters, int64_t step, json_t *object, Error *error);
+
+#endif

@@ -1,0 +1,10 @@
+// The learning-rate schedule.
+#ifndef NEOX_TRAIN_LEARNING_RATE_H
+#define NEOX_TRAIN_LEARNING_RATE_H
+
+#include "config/config.h"
+
+// The rate for the next update, after `updates` of them. A skipped step is not an update.
+double learning_rate_at(const ScheduleConfig *schedule, double peak, int64_t updates);
+
+#endif

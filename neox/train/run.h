@@ -1,0 +1,26 @@
+// Everything that a training run holds, and setting it up.
+#ifndef NEOX_TRAIN_RUN_H
+#define NEOX_TRAIN_RUN_H
+
+#include "report/metrics.h"
+#include "train/counters.h"
+#include "train/engine.h"
+
+typedef struct {
+    Config *config;
+    json_t *tokenizer; // as checkpoints store it
+    Loader *loader;
+    Backend *backend;
+    Engine engine;
+    Batch batch;
+    Metrics metrics;
+    Counters counters;
+    int64_t saved_step; // the last that `save` holds, or -1
+} Run;
+
+// Makes every check that can be made before step 1, prints the banner, and loads or initializes the
+// model. Completes the config, which must outlive the run. Call run_close whatever it returns.
+bool run_open(Run *run, Config *config, Error *error);
+void run_close(Run *run);
+
+#endif

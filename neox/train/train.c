@@ -1,0 +1,163 @@
+#include "train/train.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "checkpoint/save_folder.h"
+#include "checkpoint/save_schedule.h"
+#include "report/progress.h"
+#include "train/learning_rate.h"
+#include "train/run.h"
+#include "train/state.h"
+#include "train/stop_signal.h"
+
+enum {
+    MOST_SKIPS_IN_A_ROW = 50
+};
+
+static bool take_step(Run *run, StepReport *report, Error *error) {
+    const Config *config = run->config;
+    Counters *counters = &run->counters;
+    Batch *batch = &run->batch;
+    double started = clock_seconds();
+    if (!batch_read(batch, run->loader, SPLIT_TRAIN, counters->step, error))
+        return false;
+
+    double rate = learning_rate_at(&config->schedule, config->optimizer.lr, counters->updates);
+    double counted = max_i64(batch->counted, 1);
+    StepSettings settings = {
+        optimizer_step(&config->optimizer, rate, counters->moment_updates + 1, 1), 1 / counted};
+    BatchSums sums;
+    engine_submit(&run->engine, batch, &settings);
+    if (!engine_wait(&run->engine, &sums, error))
+        return false;
+
+    bool skipped = !isfinite(sums.gradient_squares);
+    counters->step++;
+    counters->updates += !skipped;
+    counters->moment_updates += !skipped;
+    counters->skipped_in_a_row = skipped ? counters->skipped_in_a_row + 1 : 0;
+    *report = (StepReport){
+        .step = counters->step,
+        .loss = sums.loss_sum / counted,
+        .learning_rate = rate,
+        .gradient_norm = sqrt(sums.gradient_squares),
+        .tokens_per_second = batch->samples * batch->length / (clock_seconds() - started),
+        .skipped = skipped,
+    };
+    return true;
+}
+
+// Each evaluation of a split has samples of its own, which `number`, from 0, selects.
+static bool evaluate(Run *run, Split split, int64_t number, Error *error) {
+    int64_t batches = run->config->training.eval_iters;
+    if (batches == 0 || !loader_has(run->loader, split))
+        return true;
+    EvaluationReport report = {split == SPLIT_TEST ? "test" : "validation", run->counters.step};
+    double loss_sum = 0;
+    for (int64_t i = 0; i < batches; i++) {
+        BatchSums sums;
+        if (!batch_read(&run->batch, run->loader, split, number * batches + i, error))
+            return false;
+        engine_submit(&run->engine, &run->batch, NULL);
+        if (!engine_wait(&run->engine, &sums, error))
+            return false;
+        loss_sum += sums.loss_sum;
+        report.samples += run->batch.samples;
+        report.tokens += run->batch.counted;
+    }
+    report.loss = loss_sum / report.tokens;
+    progress_evaluation(&report);
+    return metrics_write_evaluation(&run->metrics, &report, error);
+}
+
+static bool save(Run *run, Error *error) {
+    const CheckpointConfig *keys = &run->config->checkpoint;
+    int64_t step = run->counters.step;
+    if (!keys->save || run->saved_step == step)
+        return true;
+    RunRecord record = {step, config_to_json(run->config), run->tokenizer,
+                        counters_to_json(&run->counters)};
+    ModelState state = state_for_saving(&run->engine);
+    bool ok = metrics_sync(&run->metrics, error) &&
+              checkpoint_save(keys->save, &record, &state, error) &&
+              save_folder_prune(keys->save, step, keys->keep_last_n_checkpoints,
+                                keys->extra_save_iters.items, keys->extra_save_iters.count, error);
+    json_decref(record.config);
+    json_decref(record.trainer);
+    if (ok) {
+        run->saved_step = step;
+        log_info("saved %s/global_step%" PRId64, keys->save, step);
+    }
+    return ok;
+}
+
+static bool save_if_scheduled(Run *run, Error *error) {
+    return !save_is_scheduled(&run->config->checkpoint, run->counters.step) || save(run, error);
+}
+
+// Validation comes before the save, so that a checkpoint's step has nothing left to do.
+static bool advance(Run *run, Progress *progress, Error *error) {
+    StepReport report;
+    if (!take_step(run, &report, error) || !metrics_write_step(&run->metrics, &report, error))
+        return false;
+    progress_step(progress, &report);
+    if (run->counters.skipped_in_a_row >= MOST_SKIPS_IN_A_ROW)
+        return fail_run(error,
+                        "the gradient has not been finite for %d steps; go back to an earlier "
+                        "checkpoint, with a lower learning rate or a longer warmup",
+                        MOST_SKIPS_IN_A_ROW);
+    int64_t interval = run->config->training.eval_interval;
+    if (report.step % interval == 0 &&
+        !evaluate(run, SPLIT_VALID, report.step / interval - 1, error))
+        return false;
+    return save_if_scheduled(run, error);
+}
+
+static bool finish(Run *run, Error *error) {
+    int64_t step = run->counters.step, interval = run->config->training.eval_interval;
+    return save(run, error) &&
+           (step % interval == 0 || evaluate(run, SPLIT_VALID, step / interval, error)) &&
+           evaluate(run, SPLIT_TEST, 0, error);
+}
+
+static bool stop_early(Run *run, Error *error) {
+    if (!save(run, error))
+        return false;
+    if (!stop_signal_received()) {
+        log_info("stopping at step %" PRId64 ", as exit_interval asks", run->counters.step);
+        return true;
+    }
+    error_set(error, ERROR_STOPPED,
+              "stopped by a signal at step %" PRId64 "; the same command resumes the run",
+              run->counters.step);
+    return false;
+}
+
+static bool run_steps(Run *run, Error *error) {
+    const TrainingConfig *training = &run->config->training;
+    Progress progress = {run->config->logging.log_interval, training->train_iters,
+                         run->batch.samples * run->batch.length};
+    if (run->config->checkpoint.save)
+        stop_signal_watch();
+    if (!save_if_scheduled(run, error))
+        return false;
+    while (run->counters.step < training->train_iters) {
+        if (!advance(run, &progress, error))
+            return false;
+        int64_t step = run->counters.step;
+        bool exit_due = training->exit_interval > 0 && step % training->exit_interval == 0;
+        if (step < training->train_iters && (exit_due || stop_signal_received()))
+            return stop_early(run, error);
+    }
+    return finish(run, error);
+}
+
+bool train(Config *config, Error *error) {
+    Run run;
+    bool ok = run_open(&run, config, error) && run_steps(&run, error);
+    run_close(&run);
+    return ok;
+}
