@@ -108,7 +108,8 @@ static bool read_and_check_block(const OpenPiece *open, int64_t index, Error *er
 }
 
 static bool read_run(const OpenPiece *open, Span run, float *values, Error *error) {
-    bool ok = safetensors_read(open->file, &open->entry, run.begin, span_length(run), values, error);
+    bool ok =
+        safetensors_read(open->file, &open->entry, run.begin, span_length(run), values, error);
     for (int64_t i = run.begin / BLOCK_ELEMENTS; ok && i * BLOCK_ELEMENTS < run.end; i++) {
         if (open->piece->blocks[i].verified)
             continue;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static int is_content(const struct dirent *entry) {
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
@@ -16,4 +17,11 @@ void listing_free(Listing *listing) {
     for (int i = 0; i < listing->count; i++)
         free(listing->entries[i]);
     free(listing->entries);
+}
+
+bool require_regular_file(const char *path, Error *error) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
+    return S_ISREG(status.st_mode) || fail_input(error, "%s is not a regular file", path);
 }

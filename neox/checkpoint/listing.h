@@ -1,4 +1,4 @@
-// The names in a folder.
+// Looking into a folder that someone else may have made.
 #ifndef NEOX_CHECKPOINT_LISTING_H
 #define NEOX_CHECKPOINT_LISTING_H
 
@@ -6,7 +6,8 @@
 
 #include "base/error.h"
 
-// Without "." and "..", and in natural order: global_step9 comes before global_step10.
+// A folder's names, without "." and "..", and in natural order: global_step9 comes before
+// global_step10.
 typedef struct {
     struct dirent **entries;
     int count;
@@ -15,5 +16,8 @@ typedef struct {
 // `kind` is that of the error. After a failure there is nothing to free.
 bool listing_read(Listing *listing, const char *folder, ErrorKind kind, Error *error);
 void listing_free(Listing *listing);
+
+// Fails for a pipe, a device or a folder. The first two could keep a reader waiting for ever.
+bool require_regular_file(const char *path, Error *error);
 
 #endif

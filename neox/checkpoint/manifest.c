@@ -4,12 +4,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/listing.h"
 
 // A manifest opens with the checksum of all the bytes that follow that checksum's digits.
 #define OPENING "{\n \"checksum\": \""
@@ -66,11 +66,11 @@ static int append_to_text(const char *bytes, size_t length, void *text) {
 
 bool manifest_write(const Manifest *manifest, const char *path, Error *error) {
     const RunRecord *record = &manifest->record;
-    json_t *json = json_pack("{ss si sI sO sO so sO?}", "checksum", checksum_label(0).text,
-                             "format_version", MANIFEST_FORMAT_VERSION, "step",
-                             (json_int_t)record->step, "trainer", record->trainer, "config",
-                             record->config, "tensors", tensors_to_json(manifest), "tokenizer",
-                             record->tokenizer);
+    json_t *json =
+        json_pack("{ss si sI sO sO so sO?}", "checksum", checksum_label(0).text, "format_version",
+                  MANIFEST_FORMAT_VERSION, "step", (json_int_t)record->step, "trainer",
+                  record->trainer, "config", record->config, "tensors", tensors_to_json(manifest),
+                  "tokenizer", record->tokenizer);
     Text text = {0};
     bool ok = json_dump_callback(json, append_to_text, &text, JSON_INDENT(1)) == 0 &&
               text.length < MANIFEST_SIZE_LIMIT;
@@ -242,13 +242,15 @@ static bool parse(Manifest *manifest, const Text *text, const char *path, Error 
     json_int_t version = json_integer_value(json_object_get(json, "format_version"));
     bool ok;
     if (version > MANIFEST_FORMAT_VERSION)
-        ok = fail_input(error, "%s has format version %lld, and this neox reads version %d; "
-                               "use a newer neox",
+        ok = fail_input(error,
+                        "%s has format version %lld, and this neox reads version %d; "
+                        "use a newer neox",
                         path, version, MANIFEST_FORMAT_VERSION);
     else if (version < 1)
         ok = fail_input(error, "%s is not a checkpoint's manifest: it has no format_version", path);
     else if (!checksum_matches(text))
-        ok = fail_input(error, "%s is damaged, or was edited: it does not match its checksum", path);
+        ok =
+            fail_input(error, "%s is damaged, or was edited: it does not match its checksum", path);
     else
         ok = parse_members(manifest, json, error) || fail_within(error, "%s is damaged", path);
     json_decref(json);
@@ -257,12 +259,10 @@ static bool parse(Manifest *manifest, const Text *text, const char *path, Error 
 
 bool manifest_read(Manifest *manifest, const char *path, Error *error) {
     *manifest = (Manifest){0};
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return fail_input(error, "%s is not a regular file", path);
     Text text = {0};
-    bool ok =
-        file_read(path, MANIFEST_SIZE_LIMIT, &text, error) && parse(manifest, &text, path, error);
+    bool ok = require_regular_file(path, error) &&
+              file_read(path, MANIFEST_SIZE_LIMIT, &text, error) &&
+              parse(manifest, &text, path, error);
     text_free(&text);
     if (!ok)
         manifest_free(manifest);

@@ -11,8 +11,10 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/listing.h"
 
-static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are stored as they lie in memory");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+              "numbers are stored as they lie in memory");
 
 #define METADATA_KEY "__metadata__"
 
@@ -65,7 +67,8 @@ static bool write_data(AtomicFile *file, const TensorSource *source, Error *erro
             if (!ok)
                 break;
             dtype_narrow(source->dtype, values, stored, count);
-            ok = atomic_file_write(file, stored, (size_t)(count * dtype_size(source->dtype)), error);
+            ok =
+                atomic_file_write(file, stored, (size_t)(count * dtype_size(source->dtype)), error);
         }
     }
     free(values);
@@ -108,8 +111,8 @@ static bool parse_header(SafetensorsFile *file, const char *text, size_t length,
 
 static bool read_header(SafetensorsFile *file, Error *error) {
     struct stat status;
-    if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
-        return fail_input(error, "%s is not a regular file", file->path);
+    if (fstat(file->descriptor, &status) != 0)
+        return fail_errno(error, ERROR_INPUT, "cannot read %s", file->path);
     uint64_t length;
     if (!read_at(file, 0, sizeof length, &length, error))
         return false;
@@ -142,8 +145,10 @@ static bool check_size(const SafetensorsFile *file, Error *error) {
 }
 
 bool safetensors_open(SafetensorsFile *file, const char *path, Error *error) {
-    // Without O_NONBLOCK, a pipe under this name would wait for a writer.
-    *file = (SafetensorsFile){.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    *file = (SafetensorsFile){0};
+    if (!require_regular_file(path, error))
+        return false;
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (file->descriptor < 0)
         return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
     file->path = string_format("%s", path);

@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     const NamedShape *tensors;
     size_t count;
-    DType dtype; // in the file: F32, BF16 or F16
+    DType dtype;      // in the file: F32, BF16 or F16
     json_t *metadata; // an object of strings, or NULL
     bool (*fill)(void *context, size_t tensor, int64_t first, int64_t count, float *values,
                  Error *error);

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/text_stream.h"
 #include "checkpoint/listing.h"
 #include "checkpoint/manifest.h"
 
@@ -45,13 +46,11 @@ static bool has_file(const char *folder, const char *name) {
     return exists;
 }
 
-// People write this file by hand to go back to a step, so a BOM and white space may surround it.
+// People write this file by hand to go back to a step, so white space may surround the name.
 static int64_t parse_latest(Text *text) {
     while (text->length && isspace((unsigned char)text->data[text->length - 1]))
         text->data[--text->length] = '\0';
-    const char *name = text->data;
-    if (string_starts_with(name, "\xEF\xBB\xBF"))
-        name += 3;
+    const char *name = text->length ? text->data : "";
     while (isspace((unsigned char)*name))
         name++;
     return parse_step(name, string_ends_with(name, "/") ? "/" : "");
@@ -60,11 +59,11 @@ static int64_t parse_latest(Text *text) {
 static bool read_latest(const char *save, int64_t *step, Error *error) {
     char *path = string_format("%s/" LATEST, save);
     Text text = {0};
-    bool ok = file_read(path, LATEST_SIZE_LIMIT, &text, error);
+    bool ok = require_regular_file(path, error) &&
+              text_stream_read_file(path, LATEST_SIZE_LIMIT, &text, error);
     if (ok && (*step = parse_latest(&text)) < 0)
-        ok = fail_input(error, "%s is damaged: it should hold one name, such as " STEP_PREFIX
-                               "1000, as UTF-8 text",
-                        path);
+        ok = fail_input(
+            error, "%s is damaged: it should hold one name, such as " STEP_PREFIX "1000", path);
     text_free(&text);
     free(path);
     return ok;
@@ -100,8 +99,8 @@ static char *choose_step(const char *save, int64_t step, int64_t newest, Error *
     bool by_latest = step == STEP_LATEST;
     if (by_latest && !has_file(save, LATEST)) {
         error_set(error, ERROR_INPUT,
-                  "%s has checkpoints but no file `" LATEST "`; to use the newest, write "
-                  STEP_PREFIX "%" PRId64 " in %s/" LATEST,
+                  "%s has checkpoints but no file `" LATEST
+                  "`; to use the newest, write " STEP_PREFIX "%" PRId64 " in %s/" LATEST,
                   save, newest, save);
         return NULL;
     }
