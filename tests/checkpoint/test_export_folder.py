@@ -1,0 +1,91 @@
+"""What `neox export` does to its folder. tests/peers checks what transformers makes of it."""
+
+import json
+
+import pytest
+from checkpoint.handmade import flip_byte, tiny_model, unpack_safetensors, write_model
+from harness import neox
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_model(tmp_path / "save", *tiny_model())
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_weights_arrive_unchanged_from_any_layout(tmp_path, out):
+    config, weights = tiny_model()
+    neox("export", write_model(tmp_path / "save", config, weights, axis=1, slices=3, ranges=2), out)
+    header, data = unpack_safetensors(out / "model.safetensors")
+    offsets = header["gpt_neox.layers.1.mlp.dense_4h_to_h.weight"]["data_offsets"]
+    assert data[slice(*offsets)] == weights["layers.1.mlp.linear2.weight"].tobytes()
+    assert len(data) == sum(array.nbytes for array in weights.values())
+    assert set(contents(out)) == {
+        "config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    }
+
+
+def test_an_earlier_export_is_replaced_and_the_users_files_stay(folder, out):
+    (out / ".export.partial").mkdir(parents=True)
+    (out / ".export.partial" / "left by a crash").touch()
+    neox("export", folder, out)
+    (out / "README.md").write_text("my model")
+    neox("export", folder, out, "--dtype", "bf16")
+    assert json.loads((out / "config.json").read_text())["torch_dtype"] == "bfloat16"
+    assert contents(out)["README.md"] == b"my model" and len(contents(out)) == 5
+
+
+def test_another_model_is_not_overwritten(folder, out):
+    out.mkdir()
+    (out / "model.safetensors").write_bytes((folder / "weights-0.safetensors").read_bytes())
+    before = contents(out)
+    assert "not an earlier export" in neox("export", folder, out, status=2).stderr
+    assert contents(out) == before
+
+
+def test_a_failed_export_leaves_the_earlier_one(folder, out):
+    neox("export", folder, out)
+    before = contents(out)
+    flip_byte(folder / "weights-0.safetensors", -1)
+    assert "checksum" in neox("export", folder, out, "--dtype", "bf16", status=2).stderr
+    assert contents(out) == before
+
+
+def test_learned_positions_are_refused_by_key(tmp_path, out):
+    folder = write_model(tmp_path / "save", *tiny_model(pos_emb="learned"))
+    assert "pos_emb is learned" in neox("export", folder, out, status=2).stderr
+    assert not out.exists()
+
+
+def test_fp16_never_turns_a_weight_into_infinity(tmp_path, out):
+    config, weights = tiny_model()
+    weights["norm.bias"][3] = -65520
+    folder = write_model(tmp_path / "save", config, weights)
+    assert "norm.bias" in neox("export", folder, out, "--dtype", "fp16", status=2).stderr
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"num_layers": 3}, "no tensor layers.2."),
+        ({"use_bias_in_mlp": False}, "layers.0.mlp.linear1.bias, which this model has no place"),
+        ({"ffn_hidden_size": 32}, "in the shape [24, 16], and this model needs [32, 16]"),
+        ({"hidden_size": 0}, "hidden_size"),
+    ],
+)
+def test_a_config_that_does_not_fit_the_tensors(tmp_path, out, change, complaint):
+    config, weights = tiny_model()
+    folder = write_model(tmp_path / "save", config | change, weights)
+    assert complaint in neox("export", folder, out, status=2).stderr
