@@ -41,15 +41,15 @@ typedef struct {
     KeyStatus status;
 
     // If it works:
-    const char *alias;
-    const char *group;
-    size_t offset; // of its field in Config
     KeyType type;
     KeyShape shape;
-    const char *fallback; // the default, as YAML
-    const char *expects;  // what one element may be: "a whole number from 1 to 4096"
-    double minimum, maximum;
     bool excludes_minimum, excludes_maximum;
+    double minimum, maximum;
+    const char *alias;
+    const char *group;
+    size_t offset;         // of its field in Config
+    const char *fallback;  // the default, as YAML
+    const char *expects;   // what one element may be: "a whole number from 1 to 4096"
     int64_t supported;     // if not 0, the largest value that works
     const Choice *choices; // ends with {0}
 

@@ -20,7 +20,7 @@ enum {
 typedef struct {
     yaml_parser_t parser;
     yaml_event_t event; // the one being read
-    const char *source;
+    const char *source; // ends in a zero byte
     size_t source_length;
     Node anchors; // a map from each anchor's name to a copy of its node
     size_t tree_bytes;
@@ -65,14 +65,15 @@ static bool copy_node(Reader *reader, const Node *original, Node *node, int dept
     return true;
 }
 
-static bool line_has_tab(const Reader *reader) {
-    int line = 1;
+// The line, up to the one in error, on which `bytes` last start; 0 if there is none.
+static int last_line_with(const Reader *reader, const char *bytes) {
+    int line = 1, found = 0;
     for (size_t i = 0; i < reader->source_length && line <= reader->line; i++) {
-        if (reader->source[i] == '\t' && line == reader->line)
-            return true;
+        if (string_starts_with(reader->source + i, bytes))
+            found = line;
         line += reader->source[i] == '\n';
     }
-    return false;
+    return found;
 }
 
 static bool fail_syntax(Reader *reader) {
@@ -85,8 +86,16 @@ static bool fail_syntax(Reader *reader) {
         return fail_input(reader->error, "%s; save the file as UTF-8 text", problem);
     }
     reader->line = (int)parser->problem_mark.line + 1;
-    if (strstr(problem, "character") && line_has_tab(reader))
+    if (strstr(problem, "character") && last_line_with(reader, "\t") == reader->line)
         return fail_input(reader->error, "YAML does not allow a tab here; indent with spaces");
+    if (last_line_with(reader, "```") == reader->line)
+        return fail_input(reader->error, "this is a Markdown fence; remove the ``` lines");
+    int pasted = last_line_with(reader, ":\u00A0");
+    if (pasted)
+        return fail_input(reader->error,
+                          "invalid YAML: %s; line %d has a no-break space after a colon, which "
+                          "must be a plain one",
+                          problem, pasted);
     if (!parser->context)
         return fail_input(reader->error, "invalid YAML: %s; check indentation and quotes", problem);
     return fail_input(reader->error, "invalid YAML: %s %s from line %zu; check %s", problem,

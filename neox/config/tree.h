@@ -27,7 +27,7 @@ typedef struct Node {
 } Node;
 
 #define NODE_FOR_EACH(child, parent)                                                               \
-    for (const Node *child = (parent)->children;                                                   \
+    for (const Node *(child) = (parent)->children;                                                 \
          (child) && (child) < (parent)->children + (parent)->count; (child)++)
 
 // Each fills in a root that the caller frees, whatever they return. Errors start with "NAME:LINE".
