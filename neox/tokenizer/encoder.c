@@ -31,9 +31,9 @@ void encoder_free(Encoder *encoder) {
 }
 
 static bool reserve(Tokens *tokens, size_t more, Error *error) {
-    if (tokens->count + more <= tokens->capacity)
+    if (tokens->count + more < tokens->capacity)
         return true;
-    size_t capacity = 2 * tokens->count + more;
+    size_t capacity = 2 * tokens->count + more + 1; // never 0, so `ids` exists even for no text
     int32_t *ids = reallocarray(tokens->ids, capacity, sizeof *ids);
     if (!ids)
         return fail_run(error, "not enough memory for the ids of %s of text",

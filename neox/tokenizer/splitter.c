@@ -56,21 +56,20 @@ static bool is_space(int32_t character) {
            category == UTF8PROC_CATEGORY_ZP;
 }
 
-// The character that ends at `end`, or a negative number if it is malformed.
-static int32_t character_before(const uint8_t *text, size_t end) {
-    size_t start = end - 1;
-    while (start > 0 && end - start < 4 && (text[start] & 0xC0) == 0x80)
+static bool ends_in_visible_character(const uint8_t *text, size_t length) {
+    size_t start = length - 1;
+    while (start > 0 && length - start < 4 && (text[start] & 0xC0) == 0x80)
         start--;
-    int32_t character = -1;
-    utf8proc_iterate(text + start, (utf8proc_ssize_t)(end - start), &character);
-    return character;
+    int32_t character;
+    return utf8proc_iterate(text + start, (utf8proc_ssize_t)(length - start), &character) > 0 &&
+           !is_space(character);
 }
 
 // No word goes on from something visible into white space, and the pattern never looks back.
 size_t splitter_last_cut(const char *text, size_t length) {
     for (size_t cut = length; cut-- > 1;)
         if ((text[cut] == ' ' || text[cut] == '\n') &&
-            !is_space(character_before((const uint8_t *)text, cut)))
+            ends_in_visible_character((const uint8_t *)text, cut))
             return cut;
     return 0;
 }

@@ -15,7 +15,7 @@ void splitter_free(Splitter *splitter);
 bool splitter_next(Splitter *splitter, const char *text, size_t length, size_t *word_length,
                    Error *error);
 
-// The last place where a word is sure to end, whatever follows `text`; or 0.
+// The last place where a word is sure to end, whatever surrounds `text`; or 0.
 size_t splitter_last_cut(const char *text, size_t length);
 
 #endif

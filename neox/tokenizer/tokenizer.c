@@ -168,6 +168,15 @@ Tokenizer *tokenizer_load(const char *type_name, const char *vocab_file, const c
     return tokenizer;
 }
 
+Tokenizer *tokenizer_from_config(const Config *config, Error *error) {
+    const TokenizerConfig *group = &config->tokenizer;
+    Tokenizer *tokenizer = tokenizer_load(tokenizer_type_name(group->tokenizer_type),
+                                          group->vocab_file, group->merge_file, error);
+    if (!tokenizer && group->vocab_file)
+        error_prefix(error, "the tokenizer (%s)", config_where(config, "vocab_file"));
+    return tokenizer;
+}
+
 void tokenizer_free(Tokenizer *tokenizer) {
     if (!tokenizer)
         return;

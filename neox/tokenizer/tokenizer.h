@@ -13,12 +13,14 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "config/config.h"
 
 typedef struct Tokenizer Tokenizer;
 
 // `type` is a tokenizer_type, in any case. Files that the type does not use may be NULL.
 Tokenizer *tokenizer_load(const char *type, const char *vocab_file, const char *merge_file,
                           Error *error);
+Tokenizer *tokenizer_from_config(const Config *config, Error *error);
 void tokenizer_free(Tokenizer *tokenizer); // harmless on NULL
 
 const char *tokenizer_type(const Tokenizer *tokenizer); // as GPT-NeoX spells it
@@ -29,7 +31,8 @@ int32_t tokenizer_eod(const Tokenizer *tokenizer);      // the id that ends a do
 // with no text, such as padding, comes out as "<|N|>".
 void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *text);
 
-// The last place in `text` where it can be cut without changing its ids, whatever follows; or 0.
+// The last place in `text` where it can be cut without changing its ids, whatever surrounds it; or
+// 0.
 size_t tokenizer_last_cut(const Tokenizer *tokenizer, const char *text, size_t length);
 
 // All that a tokenizer is made from: {"type": TYPE, "files": {NAME: TEXT}}. The caller owns the new

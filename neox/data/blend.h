@@ -1,0 +1,30 @@
+// GPT-NeoX's interleaving of several datasets by weight. It has no randomness: each item comes from
+// the dataset that is furthest behind its share.
+#ifndef NEOX_DATA_BLEND_H
+#define NEOX_DATA_BLEND_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+typedef struct {
+    int64_t source; // which dataset
+    int64_t item;   // of that dataset
+} BlendPick;
+
+typedef struct {
+    int64_t source_count;
+    int64_t length;
+    int64_t *picks; // item * source_count + source
+} Blend;
+
+// How many samples to make of one dataset, for a blend that is to give `wanted`.
+int64_t blend_demand(const double *weights, int64_t source_count, int64_t source, int64_t wanted);
+
+bool blend_build(Blend *blend, const double *weights, int64_t source_count, int64_t length,
+                 Error *error);
+void blend_free(Blend *blend); // harmless on {0}
+
+BlendPick blend_pick(const Blend *blend, int64_t item); // wraps round at `length`
+
+#endif
