@@ -1,11 +1,43 @@
-"""Makes pytest the one runner: each UNIT_TEST of a tests/*/test_*.c file is a test item too."""
+"""Shared fixtures, and one runner for all: each UNIT_TEST in a test_*.c file is a pytest item."""
 
 import functools
+import itertools
+import os
 import re
 import subprocess
 
 import pytest
 from harness import BUILD, ROOT
+
+pytest.register_assert_rewrite("training")
+from training import Run, make_corpus  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def toy_corpus(tmp_path_factory):
+    return make_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+@pytest.fixture
+def new_run(tmp_path, toy_corpus):
+    """Makes a Run on the toy corpus, from keys to change."""
+    numbers = itertools.count()
+    return lambda **changes: Run(tmp_path / f"run{next(numbers)}", toy_corpus, **changes)
+
+
+def pytest_unconfigure(config):
+    """Ends with the totals. If NEOX_TALLY names a file, they are added to it too."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if not reporter:
+        return
+    passed, failed, errors, skipped = (
+        len(reporter.stats.get(kind, [])) for kind in ("passed", "failed", "error", "skipped")
+    )
+    line = f"{passed} passed, {failed + errors} failed" + (f", {skipped} skipped" * (skipped > 0))
+    print(line)
+    if tally := os.environ.get("NEOX_TALLY"):
+        with open(tally, "a") as file:
+            print(line, file=file)
 
 
 def pytest_collect_file(parent, file_path):

@@ -29,6 +29,17 @@ test-peers:
 	@+$(MAKE_QUIETLY) all $(VENV)/peers.installed
 	$(PYTEST) tests/peers
 
+# The portable kernels, and the products that replace oneDNN's, on an emulated Arm processor.
+test-arm:
+	@tools/packages.sh install arm
+	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc PACKAGE_GROUPS= \
+	    GENERATED_HEADERS= $(BUILD)/arm/run_conformance
+	qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)/arm/run_conformance
+
+$(BUILD)/run_conformance: $(BUILD)/objects/tests/backend/run_conformance.o \
+        $(filter $(BUILD)/objects/neox/base/% $(BUILD)/objects/neox/backend/%,$(OBJECTS))
+	$(LINK) -o $@ $^ $(ONEDNN_LIBRARY) -lm
+
 $(BUILD)/fma_ceiling: tools/bench/fma_ceiling.c $(BUILD)/options
 	$(COMPILE) -ffp-contract=fast -o $@ $<
 
@@ -56,4 +67,4 @@ lint:
 	$(VENV)/bin/mypy --strict tools/bench
 	@+$(MAKE_QUIETLY) --keep-going $(TIDY_TARGETS)
 
-.PHONY: unit-tests test test-peers bench lint $(TIDY_TARGETS)
+.PHONY: unit-tests test test-peers test-arm bench lint $(TIDY_TARGETS)

@@ -63,12 +63,12 @@ bool flag_integer(const Arguments *arguments, const char *name, int64_t minimum,
 bool flag_choice(const Arguments *arguments, const char *name, const char *const *choices,
                  int *index, Error *error);
 
-extern const Command batch_command __attribute__((weak));
-extern const Command config_command __attribute__((weak));
-extern const Command export_command __attribute__((weak));
-extern const Command inspect_checkpoint_command __attribute__((weak));
-extern const Command preprocess_data_command __attribute__((weak));
-extern const Command selftest_command __attribute__((weak));
-extern const Command train_command __attribute__((weak));
+extern const Command batch_command;
+extern const Command config_command;
+extern const Command export_command;
+extern const Command inspect_checkpoint_command;
+extern const Command preprocess_data_command;
+extern const Command selftest_command;
+extern const Command train_command;
 
 #endif

@@ -20,7 +20,7 @@ static const Command *const commands[] = {
 
 static const Command *find_command(const char *name) {
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (commands[i] && strcmp(commands[i]->name, name) == 0)
+        if (strcmp(commands[i]->name, name) == 0)
             return commands[i];
     return NULL;
 }
@@ -30,8 +30,7 @@ static void print_overview(FILE *stream) {
           "Trains GPT language models from GPT-NeoX configs.\n\ncommands:\n",
           stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (commands[i])
-            fprintf(stream, "  %-20s %s\n", commands[i]->name, commands[i]->summary);
+        fprintf(stream, "  %-20s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\n`neox COMMAND --help` describes one of them.\n\nexample:\n"
           "  neox train configs/pythia/70M.yml configs/local_setup.yml\n",
           stream);
@@ -40,7 +39,7 @@ static void print_overview(FILE *stream) {
 static bool fail_unknown_command(const char *word, Error *error) {
     const char *names[COUNT_OF(commands)];
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        names[i] = commands[i] ? commands[i]->name : "";
+        names[i] = commands[i]->name;
     const char *nearest = string_nearest(word, names, COUNT_OF(names));
     if (nearest)
         return fail_input(error, "unknown command '%s'; did you mean `neox %s`?", word, nearest);

@@ -1,0 +1,91 @@
+"""Small training runs through the real executable, for tests."""
+
+import json
+import random
+import struct
+
+import numpy as np
+from harness import neox
+
+TINY = {
+    "num_layers": 2,
+    "hidden_size": 48,
+    "num_attention_heads": 3,
+    "seq_length": 40,
+    "max_position_embeddings": 40,
+    "pos_emb": "rotary",
+    "optimizer": {"type": "Adam", "params": {"lr": 0.003, "betas": [0.9, 0.95]}},
+    "warmup": 0.1,
+    "train_iters": 20,
+    "train_batch_size": 4,
+    "eval_interval": 5,
+    "eval_iters": 2,
+    "tokenizer_type": "CharLevelTokenizer",
+    "split": "8,1,1",
+    "checkpoint_factor": 1000,
+    "device": "cpu",
+}
+DROPOUT = {"hidden_dropout": 0.1, "attention_dropout": 0.2}
+
+
+def make_corpus(folder):
+    """Sixty documents of a toy language. Returns their data_path."""
+    draw = random.Random(1)
+    words = ["".join(draw.choices("etaoinshrdlu", k=draw.randint(2, 7))) for _ in range(40)]
+    documents = [" ".join(draw.choices(words, k=draw.randint(20, 200))) for _ in range(60)]
+    source = folder / "corpus.jsonl"
+    source.write_text("".join(json.dumps({"text": text}) + "\n" for text in documents))
+    neox(
+        *("preprocess_data", "--input", source, "--output-prefix", folder / "corpus"),
+        *("--tokenizer-type", "CharLevelTokenizer", "--append-eod"),
+    )
+    return str(folder / "corpus_text_document")
+
+
+class Run:
+    """TINY with some keys changed, in a folder of its own. A key set to None is left out."""
+
+    def __init__(self, folder, corpus, **changes):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.save, self.config = folder, folder / "save", folder / "run.json"
+        paths = {"data_path": corpus, "save": self.save, "load": self.save, "log_dir": folder}
+        self.keys = {k: v for k, v in (TINY | paths | changes).items() if v is not None}
+        self.config.write_text(json.dumps(self.keys, indent=1, default=str))
+
+    def train(self, status=0, threads=2, env=None, **overrides):
+        """Returns what the run printed."""
+        settings = [f"--set={key}={json.dumps(v, default=str)}" for key, v in overrides.items()]
+        env = {"OMP_NUM_THREADS": str(threads)} | (env or {})
+        return neox("train", self.config, *settings, status=status, env=env).stderr
+
+    def metrics(self, event=None):
+        """The lines of metrics.jsonl, without their timings."""
+        lines = map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines())
+        kept = [line for line in lines if event in (None, line["event"])]
+        return [{k: v for k, v in line.items() if k != "tokens_per_sec"} for line in kept]
+
+    def curve(self, field="loss"):
+        return np.array([line[field] for line in self.metrics("train")])
+
+    def saved_steps(self):
+        return sorted(int(path.name[11:]) for path in self.save.glob("global_step*"))
+
+    def tensors(self, step=None):
+        """Every tensor of a checkpoint by name, the optimizer's too."""
+        name = (self.save / "latest").read_text().strip() if step is None else f"global_step{step}"
+        tensors = {}
+        for path in (self.save / name).glob("*.safetensors"):
+            raw = path.read_bytes()
+            (length,) = struct.unpack_from("<Q", raw)
+            for key, entry in json.loads(raw[8 : 8 + length]).items():
+                if key != "__metadata__":
+                    begin, end = (8 + length + offset for offset in entry["data_offsets"])
+                    tensors[key] = np.frombuffer(raw[begin:end], "<f4").reshape(entry["shape"])
+        return tensors
+
+
+def assert_same_bits(one, other):
+    assert one.metrics() == other.metrics()
+    ours, theirs = one.tensors(), other.tensors()
+    assert ours and ours.keys() == theirs.keys()
+    assert [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()] == []
