@@ -127,25 +127,6 @@ static bool run(const Arguments *arguments, Error *error) {
     return ok;
 }
 
-static const Flag flags[] = {
-    {"--input", FLAG_LIST, "PATH,...", "files and folders, in order", .required = true},
-    {"--output-prefix", FLAG_VALUE, "PREFIX", "writes PREFIX_KEY_document.bin and .idx",
-     .required = true},
-    {"--tokenizer-type", FLAG_VALUE, "TYPE", "GPT2BPETokenizer or CharLevelTokenizer",
-     .required = true},
-    {"--vocab-file", FLAG_VALUE, "FILE", "GPT2BPETokenizer's vocab.json"},
-    {"--merge-file", FLAG_VALUE, "FILE", "GPT2BPETokenizer's merges.txt"},
-    {"--jsonl-keys", FLAG_LIST, "KEY...", "the fields to read, a dataset each (default: text)"},
-    {"--append-eod", FLAG_SWITCH, NULL, "end each document with the end-of-document token"},
-    {"--skip-bad", FLAG_SWITCH, NULL, "go on past bad lines, bytes and gzip data, and count them"},
-    {"--workers", FLAG_VALUE, "N", "threads (default: all cores); the output is the same"},
-    {"--dataset-impl", FLAG_VALUE, "mmap", "the only format"},
-    {"--num-docs", FLAG_VALUE, "N", "no effect; for GPT-NeoX's scripts"},
-    {"--log-interval", FLAG_VALUE, "N", "no effect; for GPT-NeoX's scripts"},
-    {"--ftfy", FLAG_SWITCH, NULL, "not supported"},
-    {0},
-};
-
 const Command preprocess_data_command = {
     .name = "preprocess_data",
     .is_tool = true,
@@ -157,6 +138,26 @@ const Command preprocess_data_command = {
     .example = "tools/preprocess_data --input corpus.jsonl --output-prefix data/corpus \\\n"
                "    --tokenizer-type GPT2BPETokenizer --vocab-file vocab.json \\\n"
                "    --merge-file merges.txt --append-eod",
-    .flags = flags,
+    .flags =
+        (const Flag[]){
+            {"--input", FLAG_LIST, "PATH,...", "files and folders, in order", .required = true},
+            {"--output-prefix", FLAG_VALUE, "PREFIX", "writes PREFIX_KEY_document.bin and .idx",
+             .required = true},
+            {"--tokenizer-type", FLAG_VALUE, "TYPE", "GPT2BPETokenizer or CharLevelTokenizer",
+             .required = true},
+            {"--vocab-file", FLAG_VALUE, "FILE", "GPT2BPETokenizer's vocab.json"},
+            {"--merge-file", FLAG_VALUE, "FILE", "GPT2BPETokenizer's merges.txt"},
+            {"--jsonl-keys", FLAG_LIST, "KEY...",
+             "the fields to read, a dataset each (default: text)"},
+            {"--append-eod", FLAG_SWITCH, NULL, "end each document with the end-of-document token"},
+            {"--skip-bad", FLAG_SWITCH, NULL,
+             "go on past bad lines, bytes and gzip data, and count them"},
+            {"--workers", FLAG_VALUE, "N", "threads (default: all cores); the output is the same"},
+            {"--dataset-impl", FLAG_VALUE, "mmap", "the only format"},
+            {"--num-docs", FLAG_VALUE, "N", "no effect; for GPT-NeoX's scripts"},
+            {"--log-interval", FLAG_VALUE, "N", "no effect; for GPT-NeoX's scripts"},
+            {"--ftfy", FLAG_SWITCH, NULL, "not supported"},
+            {0},
+        },
     .run = run,
 };

@@ -150,6 +150,10 @@ int32_t bpe_size(const Bpe *bpe) {
     return bpe->size;
 }
 
+int32_t bpe_unmade_count(const Bpe *bpe) {
+    return (int32_t)max_i64(bpe->size - BYTE_COUNT - bpe->merge_count, 0);
+}
+
 int32_t bpe_find(const Bpe *bpe, const char *spelling) {
     const json_t *id = json_object_get(bpe->vocabulary, spelling);
     return id ? (int32_t)json_integer_value(id) : NONE;
@@ -244,8 +248,9 @@ static size_t merge_word(Word *word, const char *bytes, int32_t length) {
         push_pair(word, left);
     }
     size_t count = 0;
-    for (int32_t i = 0; i != NONE; i = links[i].next)
-        ids[count++] = ids[i];
+    for (int32_t i = 0; i < length; i++)
+        if (ids[i] != NONE)
+            ids[count++] = ids[i];
     return count;
 }
 

@@ -21,6 +21,7 @@ void bpe_free(Bpe *bpe); // harmless on NULL
 bool bpe_add_merge(Bpe *bpe, const char *left, const char *right, Error *error);
 
 int32_t bpe_size(const Bpe *bpe);
+int32_t bpe_unmade_count(const Bpe *bpe); // tokens beyond the bytes and one for each merge
 int32_t bpe_find(const Bpe *bpe, const char *spelling); // -1 if there is no such token
 const char *bpe_spelling(const Bpe *bpe, int32_t id);
 void bpe_append_bytes(const Bpe *bpe, int32_t id, Text *text);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/text_stream.h"
 #include "base/utf8.h"
@@ -13,6 +14,7 @@
 enum {
     FILE_LIMIT = 64 << 20,
     CHAR_LEVEL_SIZE = 512,
+    MOST_SPECIAL_TOKENS = 300, // in a vocabulary that gives no cause for a warning
 };
 
 // The keys, and flags, that name a tokenizer's files.
@@ -81,7 +83,13 @@ static bool build_gpt2(Tokenizer *tokenizer, const Source *sources, Error *error
     if (tokenizer->eod < 0)
         return fail_input(error, "%s has no <|endoftext|> to end documents; add it with the id %d",
                           sources[VOCAB_FILE].path, tokenizer_size(tokenizer));
-    return parse_merges(tokenizer->bpe, sources[MERGE_FILE], error);
+    if (!parse_merges(tokenizer->bpe, sources[MERGE_FILE], error))
+        return false;
+    int32_t unmade = bpe_unmade_count(tokenizer->bpe);
+    if (unmade > MOST_SPECIAL_TOKENS)
+        log_warning("%s has no merge for %s tokens of %s; is it cut off?", sources[MERGE_FILE].path,
+                    label_count(unmade).text, sources[VOCAB_FILE].path);
+    return true;
 }
 
 // As in GPT-NeoX, ids are bytes, 0 ends a document, and the upper half goes unused.
@@ -141,6 +149,8 @@ static bool read_source(const Type *type, FileKey key, const char *path, Text *t
     if (!text_stream_read_file(path, FILE_LIMIT, text, error))
         return fail_input(error, "%s; %s should be the path of a %s", error->message, keys[key],
                           type->file_names[key]);
+    if (text->length == 0)
+        return fail_input(error, "%s is empty; fetch the %s again", path, type->file_names[key]);
     size_t valid = utf8_valid_length(text->data, strlen(text->data));
     if (valid == text->length)
         return true;
