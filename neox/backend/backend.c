@@ -21,6 +21,15 @@ int64_t backend_available_bytes(Backend *backend) {
     return backend->runtime->available_bytes(backend);
 }
 
+void *backend_allocate_staging(Backend *backend, int64_t bytes, Error *error) {
+    return backend->runtime->allocate_staging(backend, bytes, error);
+}
+
+void backend_release_staging(Backend *backend, void *block) {
+    if (block)
+        backend->runtime->release_staging(backend, block);
+}
+
 void backend_upload(Backend *backend, Tensor destination, const void *source) {
     if (!backend->rehearsing)
         backend->runtime->upload(backend, destination, source);
@@ -34,6 +43,13 @@ void backend_download(Backend *backend, void *destination, Tensor source) {
 void backend_clear(Backend *backend, Tensor tensor) {
     if (!backend->rehearsing)
         backend->runtime->clear(backend, tensor);
+}
+
+void backend_repeat(Backend *backend, RepeatedWork *work, const void *context) {
+    if (backend->runtime->repeat && !backend->timings)
+        backend->runtime->repeat(backend, work, context);
+    else
+        work(context);
 }
 
 bool backend_synchronize(Backend *backend, Error *error) {

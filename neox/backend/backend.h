@@ -16,14 +16,19 @@ enum {
     BACKEND_ALIGNMENT = 256 // of every allocation, in bytes
 };
 
+typedef void RepeatedWork(const void *context);
+
 // What a back end provides besides its operations. Callers use the functions further down.
 typedef struct {
     bool (*allocate)(Backend *backend, int64_t bytes, uintptr_t *address, Error *error);
     void (*release)(Backend *backend, uintptr_t address);
+    void *(*allocate_staging)(Backend *backend, int64_t bytes, Error *error);
+    void (*release_staging)(Backend *backend, void *block);
     int64_t (*available_bytes)(Backend *backend);
     void (*upload)(Backend *backend, Tensor destination, const void *source);
     void (*download)(Backend *backend, void *destination, Tensor source);
     void (*clear)(Backend *backend, Tensor tensor);
+    void (*repeat)(Backend *backend, RepeatedWork *work, const void *context); // optional
     bool (*synchronize)(Backend *backend, Error *error);
     void (*destroy)(Backend *backend);
 } Runtime;
@@ -36,6 +41,7 @@ struct Backend {
     bool rehearsing;
     int64_t scratch_needed; // in bytes: the most that one operation has asked for
     Tensor scratch;
+    struct Timings *timings; // see timings.h
 };
 
 void backend_destroy(Backend *backend); // harmless on NULL
@@ -45,10 +51,18 @@ bool backend_allocate(Backend *backend, int64_t bytes, Tensor *block, Error *err
 void backend_release(Backend *backend, Tensor block);
 int64_t backend_available_bytes(Backend *backend);
 
+// Host memory that transfers can use without making the host wait: on a GPU, pinned memory.
+void *backend_allocate_staging(Backend *backend, int64_t bytes, Error *error);
+void backend_release_staging(Backend *backend, void *block); // harmless on NULL
+
 // Queued like operations: the host's side must stay in place until the next backend_synchronize.
 void backend_upload(Backend *backend, Tensor destination, const void *source);
 void backend_download(Backend *backend, void *destination, Tensor source);
 void backend_clear(Backend *backend, Tensor tensor);
+
+// Calls work(context), or replays a recording of an earlier call. So with that context it must
+// queue the same operations on the same tensors every time, and no transfers.
+void backend_repeat(Backend *backend, RepeatedWork *work, const void *context);
 
 bool backend_synchronize(Backend *backend, Error *error);
 

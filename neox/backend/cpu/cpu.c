@@ -56,6 +56,16 @@ static void release(Backend *backend, uintptr_t address) {
     free((void *)address);
 }
 
+static void *allocate_staging(Backend *backend, int64_t bytes, Error *error) {
+    (void)backend;
+    return memory_new_large(bytes, 1, "a batch", error);
+}
+
+static void release_staging(Backend *backend, void *block) {
+    (void)backend;
+    free(block);
+}
+
 static int64_t available_bytes(Backend *backend) {
     (void)backend;
     return host_memory_available();
@@ -99,6 +109,8 @@ static void destroy(Backend *backend) {
 static const Runtime runtime = {
     .allocate = allocate,
     .release = release,
+    .allocate_staging = allocate_staging,
+    .release_staging = release_staging,
     .available_bytes = available_bytes,
     .upload = upload,
     .download = download,

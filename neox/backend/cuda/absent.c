@@ -1,0 +1,12 @@
+// The CUDA back end of a build that has none.
+#include "backend/cuda/cuda.h"
+
+bool cuda_find_device(Error *error) {
+    return fail_input(error, "this neox was built without CUDA (run make where nvcc is on PATH)");
+}
+
+Backend *cuda_backend_create(const CudaOptions *options, Error *error) {
+    (void)options;
+    cuda_find_device(error);
+    return NULL;
+}

@@ -1,0 +1,46 @@
+// The state that the parts of the CUDA back end share. Kernels include this too.
+//
+// All work goes to one stream. The first failure is kept and stops any more from being queued;
+// backend_synchronize reports it.
+#ifndef NEOX_BACKEND_CUDA_DEVICE_H
+#define NEOX_BACKEND_CUDA_DEVICE_H
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "backend/cuda/cuda.h"
+
+typedef struct {
+    Backend backend;
+    CudaOptions options;
+    cudaStream_t stream;
+    bool failed;
+    Error failure;
+    struct Products *products;
+    struct CudnnAttention *cudnn; // NULL if it is switched off or unusable
+    struct Recording *recordings;
+} CudaBackend;
+
+static inline CudaBackend *cuda_of(Backend *backend) {
+    return (CudaBackend *)backend;
+}
+
+// Whether work should really be queued.
+static inline bool cuda_is_live(const CudaBackend *cuda) {
+    return !cuda->backend.rehearsing && !cuda->failed;
+}
+
+// Records a failure, unless there is one already.
+void cuda_fail(CudaBackend *cuda, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// Whether `status` is success. If not, records that `action`, such as "copying", failed.
+bool cuda_check(CudaBackend *cuda, cudaError_t status, const char *action);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,58 @@
+// What the .cu files of this folder offer to C. Each function queues kernels; in rehearsal, none.
+//
+// No kernel adds floats atomically. Where blocks contribute to one sum, each writes a partial sum
+// and a second kernel adds those in order, so that a run repeats bit for bit.
+#ifndef NEOX_BACKEND_CUDA_KERNELS_KERNELS_H
+#define NEOX_BACKEND_CUDA_KERNELS_KERNELS_H
+
+#include "backend/cuda/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// Whole operations, as backend/operations.h defines them.
+void cuda_embedding_forward(Backend *backend, const Embedding *operation);
+void cuda_embedding_backward(Backend *backend, const Embedding *operation);
+void cuda_add_norm_forward(Backend *backend, const AddNorm *operation);
+void cuda_add_norm_backward(Backend *backend, const AddNorm *operation);
+void cuda_bias_activation_forward(Backend *backend, const BiasActivation *operation);
+void cuda_bias_activation_backward(Backend *backend, const BiasActivation *operation);
+void cuda_rotary_forward(Backend *backend, const Rotary *operation);
+void cuda_rotary_backward(Backend *backend, const Rotary *operation);
+void cuda_tiled_attention_forward(Backend *backend, const Attention *operation);
+void cuda_tiled_attention_backward(Backend *backend, const Attention *operation);
+void cuda_sum_squares(Backend *backend, const SumSquares *operation);
+void cuda_adam(Backend *backend, const Adam *operation);
+
+// matrix[rows, width] += bias[1, width]
+void cuda_add_bias(Backend *backend, Tensor matrix, Tensor bias);
+
+// bias_gradient[1, width], in f32, += the sum of the rows of gradient[rows, width]. Uses scratch.
+void cuda_bias_backward(Backend *backend, Tensor gradient, Tensor bias_gradient);
+
+// total[1, width] += the sum of the rows of partial_sums[rows, width], both f32. Nothing, if
+// `total` is left out.
+void cuda_add_column_sums(Backend *backend, Tensor partial_sums, Tensor total);
+
+// total, one f64, += all of the f32 values.
+void cuda_add_up(Backend *backend, Tensor values, Tensor total);
+
+enum {
+    LOGIT_ALIGNMENT = 64 // of a row, in elements, whatever the vocabulary
+};
+
+typedef struct {
+    Tensor logits; // [tokens, vocabulary]; becomes its own gradient if there is a loss_weight
+    int64_t row_stride;
+    Tensor labels, loss_weight; // as in OutputLoss
+    Tensor losses;              // f32 [tokens, 1]
+} CrossEntropy;
+
+void cuda_cross_entropy(Backend *backend, const CrossEntropy *operation);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
