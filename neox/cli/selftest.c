@@ -1,51 +1,119 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "backend/conformance/conformance.h"
 #include "backend/cpu/cpu.h"
+#include "backend/cuda/cuda.h"
+#include "base/log.h"
 #include "cli/command.h"
 
 typedef struct {
+    const char *only;
     int passed, failed;
-} Tally;
+} Session;
 
-static void check_backend(Backend *backend, DType precision, Tally *tally) {
-    printf("%s, %s (errors up to %.0e pass)\n", backend->description, dtype_name(precision),
-           conformance_tolerance(precision));
-    for (size_t i = 0; i < conformance_case_count; i++) {
+// What to check. It is made anew after each failure, which may have left it unusable.
+typedef struct {
+    const char *instruction_set; // NULL for the GPU
+    CudaOptions cuda;
+    DType precision;
+    const char *only; // narrows the cases further
+} Subject;
+
+static Backend *create(const Subject *subject, Error *error) {
+    return subject->instruction_set ? cpu_backend_create(subject->instruction_set, error)
+                                    : cuda_backend_create(&subject->cuda, error);
+}
+
+static bool check(Session *session, const Subject *subject, Error *error) {
+    Backend *backend = create(subject, error);
+    if (backend)
+        printf("%s, %s (errors up to %.0e pass)\n", backend->description,
+               dtype_name(subject->precision), conformance_tolerance(subject->precision));
+    for (size_t i = 0; backend && i < conformance_case_count; i++) {
         const ConformanceCase *test = &conformance_cases[i];
-        Error error;
+        if (!strstr(test->name, session->only) || !strstr(test->name, subject->only))
+            continue;
         double worst;
-        if (conformance_check(backend, precision, test, &worst, &error)) {
+        if (conformance_check(backend, subject->precision, test, &worst, error)) {
             printf("  ok      %-42s %.1e\n", test->name, worst);
-            tally->passed++;
+            session->passed++;
         } else {
-            printf("  FAILED  %-42s %s\n", test->name, error.message);
-            tally->failed++;
+            printf("  FAILED  %-42s %s\n", test->name, error->message);
+            session->failed++;
+            backend_destroy(backend);
+            backend = create(subject, error);
         }
         fflush(stdout);
     }
+    bool ok = backend != NULL;
+    backend_destroy(backend);
+    return ok;
+}
+
+static bool check_cpu(Session *session, Error *error) {
+    for (int i = 0; cpu_instruction_set(i); i++)
+        if (!check(session, &(Subject){cpu_instruction_set(i), .only = ""}, error))
+            return false;
+    return true;
+}
+
+// Our own kernels first, since they are what cuDNN falls back on.
+static bool check_gpu(Session *session, Error *error) {
+    const CudaOptions cudnn = {.use_cudnn = true, .deterministic = true, .exact_dropout = true};
+    const CudaOptions fastest = {.use_cudnn = true, .exact_dropout = true};
+    const Subject subjects[] = {
+        {.precision = DTYPE_F32, .only = ""},
+        {.precision = DTYPE_BF16, .only = ""},
+        {.precision = DTYPE_F16, .only = ""},
+        {.cuda = cudnn, .precision = DTYPE_BF16, .only = "attention"},
+        {.cuda = cudnn, .precision = DTYPE_F16, .only = "attention"},
+        {.cuda = fastest, .precision = DTYPE_BF16, .only = "attention"},
+    };
+    for (size_t i = 0; i < COUNT_OF(subjects); i++)
+        if (!check(session, &subjects[i], error))
+            return false;
+    return true;
 }
 
 static bool run(const Arguments *arguments, Error *error) {
-    (void)arguments;
-    Tally tally = {0};
-    for (int i = 0; cpu_instruction_set(i); i++) {
-        Backend *backend = cpu_backend_create(cpu_instruction_set(i), error);
-        if (!backend)
-            return false;
-        check_backend(backend, DTYPE_F32, &tally);
-        backend_destroy(backend);
-    }
-    printf("%d passed, %d failed\n", tally.passed, tally.failed);
-    return tally.failed == 0 || fail_run(error, "the back end disagrees with the reference");
+    enum {
+        AUTO,
+        CPU,
+        CUDA
+    };
+    int device = AUTO;
+    if (!flag_choice(arguments, "--device", (const char *const[]){"auto", "cpu", "cuda", NULL},
+                     &device, error))
+        return false;
+    bool on_gpu = device != CPU && cuda_find_device(error);
+    if (device == CUDA && !on_gpu)
+        return fail_input(error, "--device is cuda, but %s", error->message);
+    if (device == AUTO && !on_gpu)
+        log_notice("checking the CPU, because %s", error->message);
+
+    const char *only = flag_text(arguments, "--only");
+    Session session = {only ? only : ""};
+    if (!(on_gpu ? check_gpu : check_cpu)(&session, error))
+        return false;
+    if (session.passed + session.failed == 0)
+        return fail_input(error, "no case has '%s' in its name", session.only);
+    printf("%d passed, %d failed\n", session.passed, session.failed);
+    return session.failed == 0 || fail_run(error, "the back end disagrees with the reference");
 }
 
 const Command selftest_command = {
     .name = "selftest",
     .summary = "Check every operation of the back end against the reference.",
-    .usage = "",
-    .details = "On a CPU, every instruction set that the processor can run is checked.",
-    .example = "neox selftest",
-    .flags = (const Flag[]){{0}},
+    .usage = "[options]",
+    .details = "A GPU is checked in each precision, and a CPU with each instruction set that it\n"
+               "can run. A failed case does not stop the others.",
+    .example = "neox selftest --device cuda --only attention",
+    .flags =
+        (const Flag[]){
+            {"--device", FLAG_VALUE, "NAME", "auto (a GPU if there is one), cpu or cuda"},
+            {"--only", FLAG_VALUE, "TEXT", "only the cases with this in their name"},
+            {0},
+        },
     .run = run,
 };

@@ -135,8 +135,13 @@ groups:
     fp16.hysteresis: {field: hysteresis, type: int, default: 2, min: 1, max: 1e6, help: Overflows before the scale halves.}
     fp16.min_loss_scale: {field: min_loss_scale, type: float, default: 1.0, min: 1e-30, max: 1e30, help: The dynamic scale's floor.}
 
-  parallel:
+  hardware:
     device: {type: DeviceChoice, default: auto, help: auto is a GPU if there is one.}
+    deterministic: {type: bool, default: true, help: "On a GPU, false allows cuDNN's faster attention backward pass; runs then no longer repeat bit for bit."}
+    cudnn_attention: {type: bool, default: true, help: "On a GPU, false uses our own attention kernel, which is slower."}
+    cuda_graphs: {type: bool, default: false, help: "On a GPU, record a micro-batch once and replay it, which helps small ones."}
+
+  parallel:
     num_gpus: {type: int, min: 1, max: 1048576, supported: 1, help: Ranks on each node.}
     global_num_gpus: {type: int, min: 1, max: 1048576, supported: 1, help: Ranks in all.}
     pipe_parallel_size: {type: int, default: 0, min: 0, max: 4096, supported: 1, help: Pipeline stages; 0 means 1.}
@@ -158,6 +163,7 @@ groups:
   logging:
     log_dir: {type: text, help: The folder that metrics.jsonl goes in.}
     log_interval: {type: int, default: 100, min: 1, max: 1e12, help: Steps between progress lines.}
+    time_operations: {type: bool, default: false, help: "End with a table of time by operation. It waits for each one, which slows a GPU."}
 
 # Accepted with any value, and named in one notice. The reason, then its keys.
 no_effect:

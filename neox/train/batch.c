@@ -1,17 +1,14 @@
 #include "train/batch.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/memory.h"
-
-bool batch_create(Batch *batch, const Config *config, Error *error) {
+bool batch_create(Batch *batch, const Config *config, Backend *backend, Error *error) {
     *batch = (Batch){config->training.train_batch_size, config->model.seq_length,
-                     config->training.gradient_accumulation_steps};
+                     config->training.gradient_accumulation_steps, .index = -1};
     int64_t tokens = batch->samples * batch->length;
     int64_t bytes =
         batch->micro_batches * sizeof(int64_t) + (2 * tokens + batch->length + 1) * sizeof(int32_t);
-    batch->first_tokens = memory_new_large(bytes, 1, "a batch", error);
+    batch->first_tokens = backend_allocate_staging(backend, bytes, error);
     if (!batch->first_tokens)
         return false;
     batch->ids = (int32_t *)(batch->first_tokens + batch->micro_batches);
@@ -20,12 +17,15 @@ bool batch_create(Batch *batch, const Config *config, Error *error) {
     return true;
 }
 
-void batch_free(Batch *batch) {
-    free(batch->first_tokens);
+void batch_free(Batch *batch, Backend *backend) {
+    backend_release_staging(backend, batch->first_tokens);
     *batch = (Batch){0};
 }
 
 bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, Error *error) {
+    if (batch->split == split && batch->index == index)
+        return true;
+    batch->index = -1;
     int64_t first = index * batch->samples, length = batch->length;
     for (int64_t sample = 0; sample < batch->samples; sample++) {
         if (!loader_read(loader, split, first + sample, 1, batch->item, error))
@@ -39,5 +39,7 @@ bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, 
     batch->counted = 0;
     for (int64_t i = 0; i < batch->samples * length; i++)
         batch->counted += batch->labels[i] >= 0;
+    batch->split = split;
+    batch->index = index;
     return true;
 }

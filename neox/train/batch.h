@@ -1,7 +1,8 @@
-// One global batch in host memory, in the form that the model takes.
+// One global batch in a back end's staging memory, in the form that the model takes.
 #ifndef NEOX_TRAIN_BATCH_H
 #define NEOX_TRAIN_BATCH_H
 
+#include "backend/backend.h"
 #include "data/loader.h"
 
 typedef struct {
@@ -9,13 +10,15 @@ typedef struct {
     int32_t *ids, *labels; // [samples, length]
     int64_t *first_tokens; // for each micro-batch, how many tokens of its split come before it
     int64_t counted;       // labels that are not masked
-    int32_t *item;         // room for one sample as the loader gives it
+    Split split;
+    int64_t index; // which of the split's batches it holds, or -1
+    int32_t *item; // room for one sample as the loader gives it
 } Batch;
 
-bool batch_create(Batch *batch, const Config *config, Error *error);
-void batch_free(Batch *batch);
+bool batch_create(Batch *batch, const Config *config, Backend *backend, Error *error);
+void batch_free(Batch *batch, Backend *backend);
 
-// Fills it with the split's batch number `index`, from 0.
+// Fills it with the split's batch number `index`, from 0, unless it holds that one already.
 bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, Error *error);
 
 #endif

@@ -1,22 +1,46 @@
 #include "train/counters.h"
 
-#define LAYOUT "{sI sI sI}"
+enum {
+    MOST_SKIPS_IN_A_ROW = 50
+};
+
+bool counters_advance(Counters *counters, const PrecisionConfig *precision, bool skipped,
+                      Error *error) {
+    counters->step++;
+    counters->updates += !skipped;
+    counters->moment_updates += !skipped;
+    counters->skipped_in_a_row = skipped ? counters->skipped_in_a_row + 1 : 0;
+    if (counters->skipped_in_a_row >= MOST_SKIPS_IN_A_ROW)
+        return fail_run(error,
+                        "the gradient has not been finite for %d steps; go back to an earlier "
+                        "checkpoint, with a lower learning rate or a longer warmup",
+                        MOST_SKIPS_IN_A_ROW);
+    return loss_scale_update(&counters->loss_scale, precision, skipped, error);
+}
+
+#define LAYOUT "{sI sI sI s{sf sI sI}}"
 
 json_t *counters_to_json(const Counters *counters) {
+    const LossScale *scale = &counters->loss_scale;
     return json_pack(LAYOUT, "updates", (json_int_t)counters->updates, "moment_updates",
                      (json_int_t)counters->moment_updates, "skipped_in_a_row",
-                     (json_int_t)counters->skipped_in_a_row);
+                     (json_int_t)counters->skipped_in_a_row, "loss_scale", "scale", scale->scale,
+                     "overflows", (json_int_t)scale->overflows, "clean_steps",
+                     (json_int_t)scale->clean_steps);
 }
 
 bool counters_from_json(Counters *counters, int64_t step, json_t *object, Error *error) {
-    json_int_t updates, moment_updates, skipped;
+    json_int_t updates, moment_updates, skipped, overflows, clean_steps;
+    double scale;
     json_error_t problem;
     if (json_unpack_ex(object, &problem, 0, LAYOUT, "updates", &updates, "moment_updates",
-                       &moment_updates, "skipped_in_a_row", &skipped) != 0)
+                       &moment_updates, "skipped_in_a_row", &skipped, "loss_scale", "scale", &scale,
+                       "overflows", &overflows, "clean_steps", &clean_steps) != 0)
         return fail_input(error, "the trainer's state is damaged: %s", problem.text);
-    if (moment_updates < 0 || moment_updates > updates || updates > step || skipped < 0 ||
-        skipped > step)
-        return fail_input(error, "the trainer's state is damaged: its counts do not fit its step");
-    *counters = (Counters){step, updates, moment_updates, skipped};
+    const json_int_t counts[] = {updates, moment_updates, skipped, overflows, clean_steps};
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        if (counts[i] < 0 || counts[i] > step || scale < 0)
+            return fail_input(error, "the trainer's state is damaged: a number is out of range");
+    *counters = (Counters){step, updates, moment_updates, skipped, {scale, overflows, clean_steps}};
     return true;
 }

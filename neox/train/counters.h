@@ -5,14 +5,19 @@
 
 #include <jansson.h>
 
-#include "base/error.h"
+#include "train/loss_scale.h"
 
 typedef struct {
     int64_t step;           // steps done, skipped ones included
     int64_t updates;        // steps that changed the weights: the schedule's clock
     int64_t moment_updates; // those that the moments have seen; fewer after no_load_optim
     int64_t skipped_in_a_row;
+    LossScale loss_scale;
 } Counters;
+
+// Counts a step. Fails if the gradient has not been finite for so long that the run is lost.
+bool counters_advance(Counters *counters, const PrecisionConfig *precision, bool skipped,
+                      Error *error);
 
 // All but `step`, which a checkpoint keeps itself. The caller owns the reference.
 json_t *counters_to_json(const Counters *counters);

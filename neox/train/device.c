@@ -1,13 +1,26 @@
 #include "train/device.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cuda/cuda.h"
+#include "base/log.h"
 
+// A GPU that is there but cannot be used is an error even under `auto`: its owner would not want
+// a run that is a thousand times slower.
 Backend *device_open(const Config *config, Error *error) {
-    if (config->parallel.device != DEVICE_CHOICE_CUDA)
+    const HardwareConfig *hardware = &config->hardware;
+    if (hardware->device == DEVICE_CHOICE_CPU)
         return cpu_backend_create(NULL, error);
-    error_set(error, ERROR_INPUT,
-              "%s: device is cuda, but this build has no CUDA back end; set device: cpu",
-              config_where(config, "device"));
+    if (cuda_find_device(error))
+        return cuda_backend_create(&(CudaOptions){.use_cudnn = hardware->cudnn_attention,
+                                                  .deterministic = hardware->deterministic,
+                                                  .use_graphs = hardware->cuda_graphs},
+                                   error);
+    if (hardware->device == DEVICE_CHOICE_AUTO) {
+        log_notice("training on the CPU, because %s", error->message);
+        return cpu_backend_create(NULL, error);
+    }
+    error_set(error, ERROR_INPUT, "%s: device is cuda, but %s; device: cpu trains without a GPU",
+              config_where(config, "device"), error->message);
     return NULL;
 }
 

@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-#include "base/memory.h"
+#include "base/text.h"
 
 struct Exchange {
     StepSettings settings;
@@ -16,14 +16,12 @@ struct Exchange {
                 sizeof((Struct){0}.member) / dtype_size((tensor).dtype))
 
 static void place(Engine *engine, MemoryPlan *plan) {
-    const TrainingConfig *training = &engine->config->training;
-    int64_t tokens = training->train_batch_size * engine->config->model.seq_length;
+    int64_t tokens = engine->model.samples * engine->config->model.seq_length;
     model_place(&engine->model, plan);
     engine->optimizer = optimizer_place(&engine->model, plan);
     engine->ids = memory_plan_take(plan, MEMORY_ACTIVATIONS, DTYPE_I32, tokens, 1);
     engine->labels = memory_plan_take(plan, MEMORY_ACTIVATIONS, DTYPE_I32, tokens, 1);
-    engine->first_tokens = memory_plan_take(plan, MEMORY_ACTIVATIONS, DTYPE_I64,
-                                            training->gradient_accumulation_steps, 1);
+    engine->first_token = memory_plan_take(plan, MEMORY_ACTIVATIONS, DTYPE_I64, 1, 1);
     engine->settings = memory_plan_take(plan, MEMORY_OPTIMIZER, DTYPE_F32, 1,
                                         sizeof(StepSettings) / sizeof(float));
     engine->sums =
@@ -34,26 +32,37 @@ static Tensor place_scratch(const Engine *engine, MemoryPlan *plan) {
     return memory_plan_take(plan, MEMORY_SCRATCH, DTYPE_U8, 1, engine->backend->scratch_needed);
 }
 
-static void run_batch(const Engine *engine, int64_t micro_batches, bool training) {
-    int64_t tokens = engine->ids.rows / engine->first_tokens.rows;
-    backend_clear(engine->backend, engine->sums);
-    for (int64_t i = 0; i < micro_batches; i++) {
-        MicroBatch micro = {
-            .ids = tensor_rows(engine->ids, i * tokens, tokens),
-            .labels = tensor_rows(engine->labels, i * tokens, tokens),
-            .first_token = tensor_rows(engine->first_tokens, i, 1),
-            .loss_weight = MEMBER(engine->settings, StepSettings, loss_weight),
-            .loss_sum = MEMBER(engine->sums, BatchSums, loss_sum),
-            .training = training,
-        };
-        model_forward(&engine->model, &micro);
-        if (training)
-            model_backward(&engine->model, &micro);
-    }
-    if (training)
-        optimizer_update(&engine->optimizer, &engine->config->optimizer, &engine->model,
-                         MEMBER(engine->settings, StepSettings, adam),
-                         MEMBER(engine->sums, BatchSums, gradient_squares));
+static MicroBatch micro_batch(const Engine *engine, bool training) {
+    return (MicroBatch){
+        .ids = engine->ids,
+        .labels = engine->labels,
+        .first_token = engine->first_token,
+        .loss_weight = MEMBER(engine->settings, StepSettings, loss_weight),
+        .loss_sum = MEMBER(engine->sums, BatchSums, loss_sum),
+        .training = training,
+    };
+}
+
+// These three queue the same work every time, so a device may record them.
+
+static void train_micro_batch(const void *context) {
+    const Engine *engine = context;
+    MicroBatch batch = micro_batch(engine, true);
+    model_forward(&engine->model, &batch);
+    model_backward(&engine->model, &batch);
+}
+
+static void evaluate_micro_batch(const void *context) {
+    const Engine *engine = context;
+    MicroBatch batch = micro_batch(engine, false);
+    model_forward(&engine->model, &batch);
+}
+
+static void update_weights(const void *context) {
+    const Engine *engine = context;
+    optimizer_update(&engine->optimizer, &engine->config->optimizer, &engine->model,
+                     MEMBER(engine->settings, StepSettings, adam),
+                     MEMBER(engine->sums, BatchSums, gradient_squares));
 }
 
 void engine_create(Engine *engine, const Config *config, Backend *backend, DType precision) {
@@ -64,18 +73,19 @@ void engine_create(Engine *engine, const Config *config, Backend *backend, DType
             model_create(&config->model, backend, precision,
                          config->training.train_micro_batch_size_per_gpu, config->training.seed),
         .plan = memory_plan_dry(),
-        .exchange = memory_new(1, sizeof *engine->exchange),
+
     };
     place(engine, &engine->plan);
-    run_batch(engine, 1, true);
-    run_batch(engine, 1, false);
+    train_micro_batch(engine);
+    evaluate_micro_batch(engine);
+    update_weights(engine);
     place_scratch(engine, &engine->plan);
 }
 
 void engine_free(Engine *engine) {
     backend_release(engine->backend, engine->memory);
     model_free(&engine->model);
-    free(engine->exchange);
+    backend_release_staging(engine->backend, engine->exchange);
     *engine = (Engine){0};
 }
 
@@ -113,9 +123,12 @@ static bool fail_to_fit(const Engine *engine, int64_t available, Error *error) {
 bool engine_allocate(Engine *engine, Error *error) {
     Backend *backend = engine->backend;
     int64_t available = backend_available_bytes(backend);
+    if (!backend_synchronize(backend, error)) // the rehearsal may have met a problem
+        return false;
     if (engine->plan.total > available)
         return fail_to_fit(engine, available, error);
-    if (!backend_allocate(backend, engine->plan.total, &engine->memory, error))
+    engine->exchange = backend_allocate_staging(backend, sizeof *engine->exchange, error);
+    if (!engine->exchange || !backend_allocate(backend, engine->plan.total, &engine->memory, error))
         return false;
     MemoryPlan plan = memory_plan_over(engine->memory);
     place(engine, &plan);
@@ -126,14 +139,19 @@ bool engine_allocate(Engine *engine, Error *error) {
 
 void engine_submit(Engine *engine, const Batch *batch, const StepSettings *settings) {
     Backend *backend = engine->backend;
-    backend_upload(backend, engine->ids, batch->ids);
-    backend_upload(backend, engine->labels, batch->labels);
-    backend_upload(backend, engine->first_tokens, batch->first_tokens);
+    backend_clear(backend, engine->sums);
     if (settings) {
         engine->exchange->settings = *settings;
         backend_upload(backend, engine->settings, &engine->exchange->settings);
     }
-    run_batch(engine, batch->micro_batches, settings != NULL);
+    for (int64_t i = 0; i < batch->micro_batches; i++) {
+        backend_upload(backend, engine->ids, batch->ids + i * engine->ids.rows);
+        backend_upload(backend, engine->labels, batch->labels + i * engine->labels.rows);
+        backend_upload(backend, engine->first_token, batch->first_tokens + i);
+        backend_repeat(backend, settings ? train_micro_batch : evaluate_micro_batch, engine);
+    }
+    if (settings)
+        backend_repeat(backend, update_weights, engine);
     backend_download(backend, &engine->exchange->sums, engine->sums);
 }
 

@@ -27,9 +27,9 @@ typedef struct {
     MemoryPlan plan;
     Tensor memory;
 
-    // The device's copies of a Batch, of StepSettings and of BatchSums.
-    Tensor ids, labels, first_tokens, settings, sums;
-    struct Exchange *exchange; // the host's copies of the last two
+    // The device's copies of one micro-batch, of StepSettings and of BatchSums.
+    Tensor ids, labels, first_token, settings, sums;
+    struct Exchange *exchange; // the last two again, in staging memory
 } Engine;
 
 // Works out `plan`, and allocates nothing on the device. The config and the back end, which is in

@@ -28,7 +28,9 @@ static bool open_engine(Run *run, Error *error) {
         return false;
     engine_create(&run->engine, run->config, run->backend,
                   device_precision(run->backend, run->config->precision.precision));
-    return engine_allocate(&run->engine, error) && batch_create(&run->batch, run->config, error);
+    return engine_allocate(&run->engine, error) &&
+           batch_create(&run->batches[0], run->config, run->backend, error) &&
+           batch_create(&run->batches[1], run->config, run->backend, error);
 }
 
 // Before any work is done, a folder that cannot be written is a mistake in the config.
@@ -55,6 +57,8 @@ bool run_open(Run *run, Config *config, Error *error) {
               check_save(run, error) && open_engine(run, error);
     if (ok) {
         run->counters = origin.counters;
+        loss_scale_start(&run->counters.loss_scale, &config->precision,
+                         run->engine.model.precision);
         if (origin.in_save)
             run->saved_step = origin.counters.step;
         banner_print(&run->engine, run->loader, &origin);
@@ -66,7 +70,8 @@ bool run_open(Run *run, Config *config, Error *error) {
 
 void run_close(Run *run) {
     metrics_close(&run->metrics);
-    batch_free(&run->batch);
+    batch_free(&run->batches[0], run->backend);
+    batch_free(&run->batches[1], run->backend);
     engine_free(&run->engine);
     backend_destroy(run->backend);
     loader_close(run->loader);

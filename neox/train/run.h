@@ -12,7 +12,7 @@ typedef struct {
     Loader *loader;
     Backend *backend;
     Engine engine;
-    Batch batch;
+    Batch batches[2]; // the host fills one while the device works on the other
     Metrics metrics;
     Counters counters;
     int64_t saved_step; // the last that `save` holds, or -1

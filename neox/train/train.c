@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "backend/timings.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "checkpoint/save_folder.h"
@@ -13,39 +14,40 @@
 #include "train/state.h"
 #include "train/stop_signal.h"
 
-enum {
-    MOST_SKIPS_IN_A_ROW = 50
-};
+// Reading ahead is only an attempt: if it fails, the step that needs the batch will say so.
+static void prefetch(Run *run, int64_t step) {
+    Error ignored;
+    if (step < run->config->training.train_iters)
+        batch_read(&run->batches[step % 2], run->loader, SPLIT_TRAIN, step, &ignored);
+}
 
 static bool take_step(Run *run, StepReport *report, Error *error) {
     const Config *config = run->config;
     Counters *counters = &run->counters;
-    Batch *batch = &run->batch;
+    Batch *batch = &run->batches[counters->step % 2];
     double started = clock_seconds();
     if (!batch_read(batch, run->loader, SPLIT_TRAIN, counters->step, error))
         return false;
 
     double rate = learning_rate_at(&config->schedule, config->optimizer.lr, counters->updates);
-    double counted = max_i64(batch->counted, 1);
+    double scale = loss_scale_factor(&counters->loss_scale), counted = max_i64(batch->counted, 1);
     StepSettings settings = {
-        optimizer_step(&config->optimizer, rate, counters->moment_updates + 1, 1), 1 / counted};
+        optimizer_step(&config->optimizer, rate, counters->moment_updates + 1, scale),
+        scale / counted};
     BatchSums sums;
     engine_submit(&run->engine, batch, &settings);
+    prefetch(run, counters->step + 1);
     if (!engine_wait(&run->engine, &sums, error))
         return false;
 
-    bool skipped = !isfinite(sums.gradient_squares);
-    counters->step++;
-    counters->updates += !skipped;
-    counters->moment_updates += !skipped;
-    counters->skipped_in_a_row = skipped ? counters->skipped_in_a_row + 1 : 0;
     *report = (StepReport){
-        .step = counters->step,
+        .step = counters->step + 1,
         .loss = sums.loss_sum / counted,
         .learning_rate = rate,
-        .gradient_norm = sqrt(sums.gradient_squares),
+        .gradient_norm = sqrt(sums.gradient_squares) / scale,
         .tokens_per_second = batch->samples * batch->length / (clock_seconds() - started),
-        .skipped = skipped,
+        .loss_scale = counters->loss_scale.scale,
+        .skipped = !isfinite(sums.gradient_squares),
     };
     return true;
 }
@@ -56,17 +58,18 @@ static bool evaluate(Run *run, Split split, int64_t number, Error *error) {
     if (batches == 0 || !loader_has(run->loader, split))
         return true;
     EvaluationReport report = {split == SPLIT_TEST ? "test" : "validation", run->counters.step};
+    Batch *batch = &run->batches[(run->counters.step + 1) % 2]; // the other is prefetched
     double loss_sum = 0;
     for (int64_t i = 0; i < batches; i++) {
         BatchSums sums;
-        if (!batch_read(&run->batch, run->loader, split, number * batches + i, error))
+        if (!batch_read(batch, run->loader, split, number * batches + i, error))
             return false;
-        engine_submit(&run->engine, &run->batch, NULL);
+        engine_submit(&run->engine, batch, NULL);
         if (!engine_wait(&run->engine, &sums, error))
             return false;
         loss_sum += sums.loss_sum;
-        report.samples += run->batch.samples;
-        report.tokens += run->batch.counted;
+        report.samples += batch->samples;
+        report.tokens += batch->counted;
     }
     report.loss = loss_sum / report.tokens;
     progress_evaluation(&report);
@@ -104,11 +107,8 @@ static bool advance(Run *run, Progress *progress, Error *error) {
     if (!take_step(run, &report, error) || !metrics_write_step(&run->metrics, &report, error))
         return false;
     progress_step(progress, &report);
-    if (run->counters.skipped_in_a_row >= MOST_SKIPS_IN_A_ROW)
-        return fail_run(error,
-                        "the gradient has not been finite for %d steps; go back to an earlier "
-                        "checkpoint, with a lower learning rate or a longer warmup",
-                        MOST_SKIPS_IN_A_ROW);
+    if (!counters_advance(&run->counters, &run->config->precision, report.skipped, error))
+        return false;
     int64_t interval = run->config->training.eval_interval;
     if (report.step % interval == 0 &&
         !evaluate(run, SPLIT_VALID, report.step / interval - 1, error))
@@ -139,7 +139,7 @@ static bool stop_early(Run *run, Error *error) {
 static bool run_steps(Run *run, Error *error) {
     const TrainingConfig *training = &run->config->training;
     Progress progress = {run->config->logging.log_interval, training->train_iters,
-                         run->batch.samples * run->batch.length};
+                         training->train_batch_size * run->config->model.seq_length};
     if (run->config->checkpoint.save)
         stop_signal_watch();
     if (!save_if_scheduled(run, error))
@@ -147,6 +147,9 @@ static bool run_steps(Run *run, Error *error) {
     while (run->counters.step < training->train_iters) {
         if (!advance(run, &progress, error))
             return false;
+        // The first step, which is slow to start, is left out.
+        if (run->config->logging.time_operations)
+            timings_start(run->backend);
         int64_t step = run->counters.step;
         bool exit_due = training->exit_interval > 0 && step % training->exit_interval == 0;
         if (step < training->train_iters && (exit_due || stop_signal_received()))
@@ -158,6 +161,8 @@ static bool run_steps(Run *run, Error *error) {
 bool train(Config *config, Error *error) {
     Run run;
     bool ok = run_open(&run, config, error) && run_steps(&run, error);
+    if (run.backend)
+        timings_finish(run.backend);
     run_close(&run);
     return ok;
 }
