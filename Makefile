@@ -37,10 +37,12 @@ SOURCES := $(filter-out neox/cli/% neox/config/generator/% neox/backend/cuda/%, 
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard neox/cli/*.c))
 
--include neox/config/rules.mk
+include neox/config/rules.mk
 include neox/backend/cpu/rules.mk
 include neox/backend/cuda/rules.mk
 include tests/rules.mk
+-include tests/cuda_sim.mk
+-include tools/gpu.mk
 
 $(BUILD)/neox: $(CLI_OBJECTS) $(BUILD)/libneox.a
 	$(LINK) -o $@ $^ $(LDLIBS)

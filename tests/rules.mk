@@ -2,7 +2,7 @@
 # tools/packages.sh, and Python packages into $(VENV).
 VENV ?= .venv
 PYTEST = NEOX_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(PYTEST_FLAGS)
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter-out tests/cuda_sim/%,$(wildcard tests/*/test_*.c)))
 
 unit-tests: $(UNIT_TESTS)
 
@@ -22,7 +22,7 @@ $(VENV)/%.installed: tests/requirements/%.txt | $(VENV)/bin/pip
 test:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python test
 	@+$(MAKE_QUIETLY) all unit-tests $(VENV)/test.installed
-	$(PYTEST) tests --ignore tests/peers
+	$(PYTEST) tests $(addprefix --ignore=tests/,peers cuda_sim tools)
 
 test-peers:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python peers
@@ -32,7 +32,7 @@ test-peers:
 # The portable kernels, and the products that replace oneDNN's, on an emulated Arm processor.
 test-arm:
 	@tools/packages.sh install arm
-	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc PACKAGE_GROUPS= \
+	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc CUDA=0 PACKAGE_GROUPS= \
 	    GENERATED_HEADERS= $(BUILD)/arm/run_conformance
 	qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)/arm/run_conformance
 
