@@ -1,6 +1,8 @@
 // The CUDA back end of a build that has none.
 #include "backend/cuda/cuda.h"
 
+#include <stddef.h>
+
 bool cuda_find_device(Error *error) {
     return fail_input(error, "this neox was built without CUDA (run make where nvcc is on PATH)");
 }
