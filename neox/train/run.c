@@ -8,11 +8,9 @@
 
 static bool open_data(Run *run, Error *error) {
     Config *config = run->config;
-    const TokenizerConfig *keys = &config->tokenizer;
-    Tokenizer *tokenizer = tokenizer_load(tokenizer_type_name(keys->tokenizer_type),
-                                          keys->vocab_file, keys->merge_file, error);
+    Tokenizer *tokenizer = tokenizer_from_config(config, error);
     if (!tokenizer)
-        return fail_within(error, "%s: the tokenizer", config_where(config, "vocab_file"));
+        return false;
     int64_t vocabulary = tokenizer_size(tokenizer);
     run->tokenizer = tokenizer_to_json(tokenizer);
     tokenizer_free(tokenizer);

@@ -114,11 +114,12 @@ def test_a_warmup_shorter_than_a_step_does_not_overshoot(new_run):
     assert run.curve("lr")[0] == 0.003
 
 
-def test_a_diverged_run_skips_steps_then_stops_without_saving(new_run):
-    run = new_run(layernorm_epsilon=1e-60, init_method_std=0, train_iters=80, checkpoint_factor=10)
-    assert "has not been finite for 50 steps" in run.train(status=1)
-    assert all(line["skipped"] and line["grad_norm"] is None for line in run.metrics("train"))
-    assert len(run.curve()) == 50
+def test_a_diverged_run_skips_steps_and_then_stops(new_run):
+    run = new_run(train_iters=80, checkpoint_factor=1, keep_last_n_checkpoints=1, eval_iters=0)
+    printed = run.train(status=1, **{"optimizer.params.lr": 1e30})
+    assert "has not been finite for 50 steps" in printed
+    assert [line.get("skipped") for line in run.metrics()] == [None] + [True] * 50
+    assert run.metrics()[-1]["grad_norm"] is None
     assert all(np.isfinite(tensor).all() for tensor in run.tensors().values())
 
 
