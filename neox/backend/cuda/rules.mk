@@ -18,13 +18,13 @@ else ifeq ($(NVCC),)
 $(error CUDA=$(CUDA) needs the CUDA toolkit, but there is no nvcc on PATH or in CUDA_HOME)
 else
 LANGUAGE += -isystem $(CUDA_ROOT)/include
-OBJECTS += $(CUDA_HOST_SOURCES:%.c=$(BUILD)/objects/%.o) $(CUDA_KERNELS:%.cu=$(BUILD)/objects/%.o)
+OBJECTS += $(CUDA_HOST_SOURCES:%.c=$(BUILD)/objects/%.o) $(CUDA_KERNELS:%=$(BUILD)/objects/%.o)
 ifeq ($(CUDA),simulated)
 include tests/cuda_sim/rules.mk
 else
 LDLIBS += -L$(CUDA_ROOT)/lib64 -lcudart_static -ldl -lrt -lpthread
 
-$(BUILD)/objects/%.o: %.cu $(BUILD)/options
+$(BUILD)/objects/%.cu.o: %.cu $(BUILD)/options
 	@mkdir -p $(@D)
 	$(NVCC_COMPILE) -MMD -MP -c -o $@ $<
 endif

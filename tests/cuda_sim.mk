@@ -1,0 +1,19 @@
+# The CUDA back end on a simulated device; see docs/simulator.md.
+ifeq ($(NVCC),)
+test-cuda-sim lint-cuda:
+	@echo "$@: SKIPPED, because there is no CUDA toolkit (no nvcc on PATH or in CUDA_HOME)"
+else
+MAKE_SIMULATED = $(MAKE_QUIETLY) BUILD=$(BUILD)/sim CUDA=simulated
+
+test-cuda-sim:
+	@tools/packages.sh install $(PACKAGE_GROUPS) python test
+	@+$(MAKE_SIMULATED) simulator $(VENV)/test.installed
+	NEOX_BUILD=$(BUILD)/sim $(VENV)/bin/pytest -q $(PYTEST_FLAGS) tests/cuda_sim
+
+lint-cuda:
+	@tools/packages.sh install $(PACKAGE_GROUPS) test lint
+	clang-format --dry-run --Werror $(shell find neox tests -name '*.cu' -o -name '*.cuh')
+	@+$(MAKE_SIMULATED) --keep-going tidy-simulator
+endif
+
+.PHONY: test-cuda-sim lint-cuda

@@ -1,0 +1,67 @@
+// The part of CUDA C++ that kernels may use, for an ordinary compiler. It is included before each.
+#ifndef TESTS_CUDA_SIM_LANGUAGE_CUH
+#define TESTS_CUDA_SIM_LANGUAGE_CUH
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+#include <math.h>
+#include <string.h>
+
+#include "cuda_sim/threads.h"
+
+#undef __shared__
+#undef __launch_bounds__
+#define __shared__ static // blocks run one at a time
+#define __launch_bounds__(...)
+#define UNROLL
+#define UNROLL_SOME
+
+#define __expf expf
+#define __fdividef(x, y) (float(x) / float(y))
+#define __ffs __builtin_ffs
+#define rsqrtf(x) (1 / sqrtf(x))
+
+#define __syncthreads() sim_barrier(__FILE__, __LINE__)
+#define __shfl_xor_sync(...) sim_shuffle_xor(__VA_ARGS__, __FILE__, __LINE__)
+#define __ballot_sync(...) sim_ballot(__VA_ARGS__, __FILE__, __LINE__)
+
+template <class T>
+T sim_shuffle_xor(unsigned mask, T value, unsigned distance, const char *file, int line) {
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    const uint64_t *lanes = sim_exchange(mask, bits, file, line);
+    unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+    memcpy(&value, &lanes[(thread ^ distance) % 32], sizeof value);
+    return value;
+}
+
+inline unsigned sim_ballot(unsigned mask, bool vote, const char *file, int line) {
+    const uint64_t *lanes = sim_exchange(mask, vote, file, line);
+    unsigned votes = 0;
+    for (int lane = 0; lane < 32; lane++)
+        votes |= lanes[lane] << lane;
+    return votes;
+}
+
+template <class T> void check_argument(T argument) {
+#if __has_builtin(__builtin_clear_padding) // padding may hold half of an old address
+    __builtin_clear_padding(&argument);
+    sim_check_argument(&argument, sizeof(T));
+#else
+    (void)argument;
+#endif
+}
+
+template <class... Parameters>
+void launch_on_stream(void (*kernel)(Parameters...), dim3 grid, dim3 block, cudaStream_t stream,
+                      Parameters... arguments) {
+    (check_argument(arguments), ...);
+    auto call = [=] { kernel(arguments...); };
+    using Call = decltype(call);
+    sim_launch(
+        stream, grid, block, [](const void *context) { (*(const Call *)context)(); }, &call,
+        sizeof call);
+}
+
+#endif

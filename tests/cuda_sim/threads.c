@@ -1,0 +1,213 @@
+// Running a grid. Blocks take turns, and each thread of a block is a fiber.
+//
+// The order is as unfair as CUDA allows: a warp runs all the way to its next barrier before another
+// warp starts, and a lane to its next shuffle. So if a barrier is missing between two warps'
+// accesses, they come in the wrong order either here or with NEOX_SIM_REVERSE=1.
+#include "cuda_sim/threads.h"
+
+#include <string.h>
+#include <ucontext.h>
+
+#include "cuda_sim/runtime.h"
+
+enum {
+    WARP = 32,
+    MOST_THREADS = 1024,
+    MOST_ARGUMENT_BYTES = 4096,
+    STACK_BYTES = (64 << 10) + 320, // uneven, so that the stacks do not share cache sets
+};
+
+typedef struct {
+    dim3 grid, block;
+    SimWork *work;
+    unsigned last_blocks;
+    max_align_t context[MOST_ARGUMENT_BYTES / sizeof(max_align_t)];
+} Launch;
+
+// For __builtin_setjmp, which unlike swapcontext makes no system call.
+typedef void *Registers[5];
+
+typedef struct {
+    Registers registers;
+    enum {
+        AT_EXCHANGE,
+        AT_BARRIER,
+        FINISHED
+    } state;
+    const char *file; // where it waits
+    int line;
+    uint64_t offered;
+    uint3 index;
+} Fiber;
+
+uint3 threadIdx, blockIdx;
+dim3 blockDim, gridDim;
+
+// The kernels' __shared__ variables, which shared_memory.ld gathers.
+extern char sim_shared_start[], sim_shared_end[];
+
+static Fiber fibers[MOST_THREADS], *running;
+static Registers scheduler;
+static const Launch *launch;
+static uint64_t exchanged[WARP];
+static bool reverse;
+static unsigned last_blocks;
+
+__attribute__((noinline)) static void jump(Registers to) {
+    __builtin_longjmp(to, 1);
+}
+
+// Callers must assume that it changes anything, as the fiber that runs meanwhile may.
+// NOLINTNEXTLINE(clang-diagnostic-unknown-attributes)
+__attribute__((noipa)) static void switch_fibers(Registers from, Registers to) {
+    if (!__builtin_setjmp(from))
+        jump(to);
+}
+
+static void wait_in(int state, const char *file, int line) {
+    running->state = state;
+    running->file = file;
+    running->line = line;
+    switch_fibers(running->registers, scheduler);
+}
+
+void sim_barrier(const char *file, int line) {
+    wait_in(AT_BARRIER, file, line);
+}
+
+const uint64_t *sim_exchange(unsigned mask, uint64_t value, const char *file, int line) {
+    if (mask != UINT32_MAX)
+        sim_abort("%s:%d: only shuffles and votes of whole warps are simulated", file, line);
+    running->offered = value;
+    wait_in(AT_EXCHANGE, file, line);
+    return exchanged;
+}
+
+static void fiber_main(void) {
+    for (;;) {
+        wait_in(FINISHED, NULL, 0);
+        launch->work(launch->context);
+    }
+}
+
+// A fiber starts once, and then serves every block.
+static void start_fibers(unsigned count) {
+    static char stacks[MOST_THREADS][STACK_BYTES];
+    static unsigned started;
+    static ucontext_t context;
+    while (started < count) {
+        getcontext(&context);
+        context.uc_stack = (stack_t){.ss_sp = stacks[started], .ss_size = STACK_BYTES};
+        makecontext(&context, fiber_main, 0);
+        running = &fibers[started++];
+        if (!__builtin_setjmp(scheduler))
+            setcontext(&context);
+    }
+}
+
+static unsigned in_order(unsigned i, unsigned count) {
+    return reverse ? count - 1 - i : i;
+}
+
+// Whether the fibers wait in `state`. If one does, they all must, and at the same line.
+static bool all_wait_in(unsigned state, const Fiber *group, unsigned count) {
+    const Fiber *first = group;
+    while (first < group + count && first->state != state)
+        first++;
+    if (first == group + count)
+        return false;
+    for (const Fiber *other = group; other < group + count; other++)
+        if (other->state != state || other->line != first->line)
+            sim_abort("%s:%d: deadlock: thread %td waits at this %s, but thread %td %s",
+                      first->file, first->line, first - fibers,
+                      state == AT_BARRIER ? "barrier" : "shuffle", other - fibers,
+                      other->state == FINISHED ? "has exited" : "waits elsewhere");
+    return true;
+}
+
+static void run_warp(Fiber *lanes, unsigned count) {
+    for (;;) {
+        for (unsigned i = 0; i < count; i++) {
+            running = &lanes[in_order(i, count)];
+            threadIdx = running->index;
+            switch_fibers(scheduler, running->registers);
+        }
+        if (!all_wait_in(AT_EXCHANGE, lanes, count))
+            return;
+        if (count < WARP)
+            sim_abort("%s:%d: a shuffle of a whole warp has %u lanes", lanes->file, lanes->line,
+                      count);
+        for (unsigned i = 0; i < WARP; i++)
+            exchanged[i] = lanes[i].offered;
+    }
+}
+
+static void run_block(unsigned threads) {
+    memset(sim_shared_start, 0xff, sim_shared_end - sim_shared_start);
+    unsigned warps = divide_up(threads, WARP);
+    do {
+        for (unsigned i = 0; i < warps; i++) {
+            unsigned first = in_order(i, warps) * WARP;
+            run_warp(fibers + first, min_i64(WARP, threads - first));
+        }
+    } while (all_wait_in(AT_BARRIER, fibers, threads));
+}
+
+static void run_grid(const void *context) {
+    static int64_t kernels_run;
+    if (++kernels_run == sim_setting("NEOX_SIM_FAIL_LAUNCH", 0)) {
+        sim_break_device();
+        return;
+    }
+    launch = context;
+    reverse = sim_setting("NEOX_SIM_REVERSE", 0);
+    gridDim = launch->grid;
+    blockDim = launch->block;
+    unsigned threads = blockDim.x * blockDim.y * blockDim.z;
+    start_fibers(threads);
+    for (unsigned i = 0; i < threads; i++)
+        fibers[i].index =
+            (uint3){i % blockDim.x, i / blockDim.x % blockDim.y, i / blockDim.x / blockDim.y};
+    unsigned along_x = launch->last_blocks ? min_i64(launch->last_blocks, gridDim.x) : gridDim.x;
+    for (unsigned z = 0; z < gridDim.z; z++) {
+        for (unsigned y = 0; y < gridDim.y; y++) {
+            for (unsigned x = 0; x < along_x; x++) {
+                blockIdx = (uint3){gridDim.x - along_x + in_order(x, along_x),
+                                   in_order(y, gridDim.y), in_order(z, gridDim.z)};
+                run_block(threads);
+            }
+        }
+    }
+}
+
+void sim_run_last_blocks(unsigned count) {
+    last_blocks = count;
+}
+
+static bool within(dim3 size, unsigned x, unsigned y, unsigned z) {
+    return size.x && size.y && size.z && size.x <= x && size.y <= y && size.z <= z;
+}
+
+void sim_launch(cudaStream_t stream, dim3 grid, dim3 block, SimWork *work, const void *context,
+                size_t size) {
+    sim_count("kernel launch");
+    if (!within(grid, INT32_MAX, UINT16_MAX, UINT16_MAX) ||
+        !within(block, MOST_THREADS, MOST_THREADS, 64) ||
+        block.x * block.y * block.z > MOST_THREADS || size > MOST_ARGUMENT_BYTES) {
+        sim_result(cudaErrorInvalidConfiguration);
+        return;
+    }
+    Launch queued = {grid, block, work, last_blocks};
+    memcpy(queued.context, context, size);
+    sim_enqueue(stream, run_grid, &queued, offsetof(Launch, context) + size);
+}
+
+// Linux puts mappings, the heap and the stack in this range; sizes and pairs of floats are not.
+void sim_check_argument(const void *argument, size_t size) {
+    for (size_t at = 0; at + sizeof(uintptr_t) <= size; at += sizeof(uintptr_t)) {
+        uintptr_t word;
+        memcpy(&word, (const char *)argument + at, sizeof word);
+        if (word >> 44 && !(word >> 48) && !sim_is_device_memory((const void *)word, 0))
+            sim_abort("a kernel is given %p, which is not device memory", (const void *)word);
+    }
+}

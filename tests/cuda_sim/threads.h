@@ -1,0 +1,27 @@
+// A kernel's threads, as language.cuh sees them.
+#ifndef TESTS_CUDA_SIM_THREADS_H
+#define TESTS_CUDA_SIM_THREADS_H
+
+#include "cuda_sim/simulator.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+extern uint3 threadIdx, blockIdx;
+extern dim3 blockDim, gridDim;
+
+// Waits for the whole block, all of which must come to the same line.
+void sim_barrier(const char *file, int line);
+
+// Waits for the whole warp, and returns the value that each of its lanes gave.
+const uint64_t *sim_exchange(unsigned mask, uint64_t value, const char *file, int line);
+
+// Aborts if any word of a kernel's argument looks like an address, but not one on the device.
+void sim_check_argument(const void *argument, size_t size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
