@@ -65,6 +65,9 @@ if [ "$action" = check ] || ! command -v apt-get >/dev/null; then
     exit 1
 fi
 echo "Installing missing packages:$missing" >&2
-${sudo}apt-get update -qq
+as_root() {
+    if [ -n "$sudo" ]; then sudo "$@"; else "$@"; fi
+}
+as_root apt-get update -qq
 # shellcheck disable=SC2086 # one word for each package
-${sudo}env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing

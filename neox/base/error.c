@@ -10,7 +10,7 @@ PRINTF_LIKE(3, 0)
 static void set_message(Error *error, const char *cause, const char *format, va_list arguments) {
     char message[ERROR_MESSAGE_CAPACITY];
     size_t length = (size_t)vsnprintf(message, sizeof message, format, arguments);
-    if (cause && length < sizeof message)
+    if (*cause && length < sizeof message)
         length += (size_t)snprintf(message + length, sizeof message - length, ": %s", cause);
     if (length >= sizeof message)
         memcpy(message + sizeof message - sizeof "...", "...", sizeof "...");
@@ -20,7 +20,7 @@ static void set_message(Error *error, const char *cause, const char *format, va_
 void error_set(Error *error, ErrorKind kind, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    set_message(error, NULL, format, arguments);
+    set_message(error, "", format, arguments);
     va_end(arguments);
     error->kind = kind;
 }

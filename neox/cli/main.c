@@ -78,6 +78,6 @@ int main(int argc, char **argv) {
     if (dispatch(argc, argv, &error) && flush_results(&error))
         return 0;
     fflush(stdout);
-    log_error("%s", error.message);
+    (error.kind == ERROR_STOPPED ? log_info : log_error)("%s", error.message);
     return (int)error.kind;
 }

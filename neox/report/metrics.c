@@ -51,6 +51,20 @@ static off_t length_to_keep(FILE *stream, int64_t step, bool validated) {
     return kept;
 }
 
+// After a rollback these lines may be the only record of steps that will now go differently.
+static bool cut_off(Metrics *metrics, const char *folder, off_t length, Error *error) {
+    FILE *stream = metrics->stream, *kept = NULL;
+    char *path = string_format("%s/metrics.superseded.jsonl", folder), block[4096];
+    bool ok = fseeko(stream, length, SEEK_SET) == 0;
+    for (size_t count; ok && (count = fread(block, 1, sizeof block, stream)) > 0;)
+        ok = (kept || (kept = fopen(path, "ae"))) && fwrite(block, 1, count, kept) == count;
+    if (kept)
+        ok = fclose(kept) == 0 && ok;
+    free(path);
+    return (ok && ftruncate(fileno(stream), length) == 0 && fseeko(stream, 0, SEEK_END) == 0) ||
+           fail_errno(error, ERROR_RUN, "cannot write in %s", folder);
+}
+
 bool metrics_open(Metrics *metrics, const char *folder, int64_t step, bool validated,
                   Error *error) {
     *metrics = (Metrics){0};
@@ -59,10 +73,10 @@ bool metrics_open(Metrics *metrics, const char *folder, int64_t step, bool valid
     metrics->path = string_format("%s/metrics.jsonl", folder);
     if (!folder_create(folder, error) || (step == 0 && !set_aside(metrics->path, folder, error)))
         return false;
-    FILE *stream = metrics->stream = fopen(metrics->path, "a+e");
-    return (stream && ftruncate(fileno(stream), length_to_keep(stream, step, validated)) == 0 &&
-            fseeko(stream, 0, SEEK_END) == 0) ||
-           fail_errno(error, ERROR_RUN, "cannot write %s", metrics->path);
+    metrics->stream = fopen(metrics->path, "a+e");
+    if (!metrics->stream)
+        return fail_errno(error, ERROR_RUN, "cannot write %s", metrics->path);
+    return cut_off(metrics, folder, length_to_keep(metrics->stream, step, validated), error);
 }
 
 void metrics_close(Metrics *metrics) {

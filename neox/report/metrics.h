@@ -27,8 +27,9 @@ typedef struct {
 } Metrics;
 
 // Continues the log of a run that has done `step` steps. Lines that the run is about to write again
-// are cut off: those of later steps, the test, and this step's validation unless `validated`. At
-// step 0 an existing log belongs to another run, and is set aside as metrics.N.jsonl.
+// move to metrics.superseded.jsonl: those of later steps, the test, and this step's validation
+// unless `validated`. At step 0 an existing log belongs to another run, and is set aside as
+// metrics.N.jsonl.
 bool metrics_open(Metrics *metrics, const char *folder, int64_t step, bool validated, Error *error);
 void metrics_close(Metrics *metrics);
 

@@ -65,6 +65,8 @@ def test_iteration_goes_back_to_an_earlier_checkpoint(new_run):
     before = run.metrics()
     assert "global_step8" in neox("train", run.config, "--iteration", 8).stderr
     assert run.metrics() == before
+    superseded = (run.folder / "metrics.superseded.jsonl").read_text().splitlines()
+    assert len(superseded) == sum(line["step"] > 8 for line in before)
     neox("train", run.config, "--iteration", 9, status=2)
 
 

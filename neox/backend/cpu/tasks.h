@@ -49,9 +49,12 @@ static inline float *floats(Tensor tensor) {
     return (float *)tensor.address;
 }
 
-// NULL if the tensor is left out.
 static inline float *row_of(Tensor tensor, int64_t row) {
-    return tensor_present(tensor) ? floats(tensor) + row * tensor.columns : NULL;
+    return floats(tensor) + row * tensor.columns;
+}
+
+static inline float *row_or_null(Tensor tensor, int64_t row) {
+    return tensor_present(tensor) ? row_of(tensor, row) : NULL;
 }
 
 #endif

@@ -22,7 +22,7 @@ static void add_dropped(float *destination, const float *base, const float *sour
 static void add_row(const AddNorm *operation, int64_t row) {
     int64_t width = operation->sum.value.columns;
     float *sum = row_of(operation->sum.value, row);
-    const float *so_far = row_of(operation->residual, row);
+    const float *so_far = row_or_null(operation->residual, row);
     for (int way = 0; way < ADD_NORM_WAYS; way++) {
         const Branch *branch = &operation->branches[way];
         if (tensor_present(branch->input.value)) {
@@ -47,13 +47,13 @@ static void normalize_row(const AddNorm *operation, int64_t row) {
         squares += deviation * deviation;
     }
     float scale = 1 / sqrtf(sum_lanes(squares) / width + operation->epsilon);
-    float *statistics = floats(operation->statistics) + 2 * row;
+    float *statistics = row_of(operation->statistics, row);
     statistics[0] = mean;
     statistics[1] = scale;
 
     for (int way = 0; way < ADD_NORM_WAYS; way++) {
         const Norm *norm = &operation->norms[way];
-        float *output = row_of(norm->output.value, row);
+        float *output = row_or_null(norm->output.value, row);
         const float *gain = floats(norm->gain.value), *bias = floats(norm->bias.value);
         for (int64_t i = 0; output && i < width; i += LANES) {
             int64_t left = width - i;
@@ -89,8 +89,8 @@ static void normalize_row_backward(const Backward *backward, int64_t task, int64
                                    float *incoming) {
     const AddNorm *operation = backward->operation;
     int64_t width = operation->sum.value.columns;
-    const float *sum = floats(operation->sum.value) + row * width;
-    const float *statistics = floats(operation->statistics) + 2 * row;
+    const float *sum = row_of(operation->sum.value, row);
+    const float *statistics = row_of(operation->statistics, row);
     float mean = statistics[0], scale = statistics[1];
 
     Vector total = splat(0), correlation = splat(0);
@@ -101,7 +101,7 @@ static void normalize_row_backward(const Backward *backward, int64_t task, int64
             const Norm *norm = &operation->norms[way];
             if (!tensor_present(norm->output.gradient))
                 continue;
-            Vector output = load_some(floats(norm->output.gradient) + row * width + i, left);
+            Vector output = load_some(row_of(norm->output.gradient, row) + i, left);
             add_some(backward->gain_sums[way] + task * width + i, output * normalized, left);
             add_some(backward->bias_sums[way] + task * width + i, output, left);
             gradient += output * load_some(floats(norm->gain.value) + i, left);
@@ -112,7 +112,7 @@ static void normalize_row_backward(const Backward *backward, int64_t task, int64
     }
 
     float offset = sum_lanes(total) / width, slope = sum_lanes(correlation) / width;
-    float *sum_gradient = floats(operation->sum.gradient) + row * width;
+    float *sum_gradient = row_of(operation->sum.gradient, row);
     for (int64_t i = 0; i < width; i += LANES) {
         Vector normalized = (load_some(sum + i, width - i) - mean) * scale;
         add_some(sum_gradient + i, (load(incoming + i) - offset - normalized * slope) * scale,
@@ -132,10 +132,10 @@ static void backward_rows(const void *context, int64_t task, int thread) {
     for (int64_t row = rows.first; row < rows.end; row++) {
         if (tensor_present(operation->statistics))
             normalize_row_backward(backward, task, row, scratch_room(backward->scratch, thread));
-        const float *sum_gradient = floats(operation->sum.gradient) + row * width;
+        const float *sum_gradient = row_of(operation->sum.gradient, row);
         for (int way = 0; way < ADD_NORM_WAYS; way++) {
             const Branch *branch = &operation->branches[way];
-            float *gradient = row_of(branch->input.gradient, row);
+            float *gradient = row_or_null(branch->input.gradient, row);
             if (gradient && gradient != sum_gradient)
                 add_dropped(gradient, NULL, sum_gradient, width, &branch->dropout, row);
         }

@@ -36,8 +36,8 @@ static void forward_rows(const void *context, int64_t task, int thread) {
     int64_t width = operation.input.value.columns;
     Span rows = task_rows(operation.input.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
-        const float *input = floats(operation.input.value) + row * width;
-        float *output = floats(operation.output.value) + row * width;
+        const float *input = row_of(operation.input.value, row);
+        float *output = row_of(operation.output.value, row);
         for (int64_t i = 0; i < width; i += LANES) {
             Curve curve =
                 evaluate(operation.function, input, floats(operation.bias.value), i, width);
@@ -64,9 +64,9 @@ static void backward_rows(const void *context, int64_t task, int thread) {
     clear_floats(bias_sum, width);
     Span rows = task_rows(operation.input.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
-        const float *input = floats(operation.input.value) + row * width;
-        const float *output_gradient = floats(operation.output.gradient) + row * width;
-        float *input_gradient = floats(operation.input.gradient) + row * width;
+        const float *input = row_of(operation.input.value, row);
+        const float *output_gradient = row_of(operation.output.gradient, row);
+        float *input_gradient = row_of(operation.input.gradient, row);
         for (int64_t i = 0; i < width; i += LANES) {
             Curve curve =
                 evaluate(operation.function, input, floats(operation.bias.value), i, width);

@@ -115,7 +115,7 @@ static void sum_rows(Tensor gradient, int64_t task, float *sums) {
     clear_floats(sum, gradient.columns);
     Span rows = task_rows(gradient, task);
     for (int64_t row = rows.first; row < rows.end; row++)
-        add_floats(sum, floats(gradient) + row * gradient.columns, gradient.columns);
+        add_floats(sum, row_of(gradient, row), gradient.columns);
 }
 
 // The three gradients share one list of tasks, longest first, so that threads finish together.
