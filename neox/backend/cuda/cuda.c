@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backend/cuda/cudnn_attention.h"
 #include "backend/cuda/operations.h"
 #include "backend/cuda/products.h"
 #include "backend/cuda/recordings.h"
@@ -128,6 +129,7 @@ static bool synchronize(Backend *backend, Error *error) {
 static void destroy(Backend *backend) {
     CudaBackend *cuda = cuda_of(backend);
     recordings_free(cuda);
+    attention_close(cuda);
     products_close(cuda);
     if (cuda->stream)
         cuda_check(cuda, cudaStreamDestroy(cuda->stream), "closing its stream");
@@ -169,7 +171,10 @@ static bool start(CudaBackend *cuda, Error *error) {
             "nvidia-smi shows what is using it, and CUDA_VISIBLE_DEVICES picks another",
             label_bytes(free_now).text, cuda->backend.description,
             label_bytes(RESERVED_BYTES).text);
-    return products_open(cuda, error);
+    if (!products_open(cuda, error))
+        return false;
+    attention_open(cuda);
+    return true;
 }
 
 Backend *cuda_backend_create(const CudaOptions *options, Error *error) {

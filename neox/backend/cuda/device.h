@@ -20,7 +20,7 @@ typedef struct {
     bool failed;
     Error failure;
     struct Products *products;
-    struct CudnnAttention *cudnn; // NULL if it is switched off or unusable
+    struct CudnnAttention *attention;
     struct Recording *recordings;
 } CudaBackend;
 

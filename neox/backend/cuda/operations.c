@@ -1,6 +1,7 @@
 // The operations that are made of library calls. The others are kernels through and through.
 #include "backend/cuda/operations.h"
 
+#include "backend/cuda/cudnn_attention.h"
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/products.h"
 
@@ -72,8 +73,8 @@ const Operations cuda_operations = {
     .bias_activation_backward = cuda_bias_activation_backward,
     .rotary_forward = cuda_rotary_forward,
     .rotary_backward = cuda_rotary_backward,
-    .attention_forward = cuda_tiled_attention_forward,
-    .attention_backward = cuda_tiled_attention_backward,
+    .attention_forward = cuda_attention_forward,
+    .attention_backward = cuda_attention_backward,
     .output_loss = output_loss,
     .sum_squares = cuda_sum_squares,
     .adam = cuda_adam,

@@ -1,0 +1,17 @@
+// Attention by cuDNN where it can be trusted with the shape, and otherwise by our own kernel.
+//
+// The choice is made once for each shape, when it is first rehearsed, and holds for both passes.
+// The log says why cuDNN was passed over, and Backend.description ends with what is in effect.
+#ifndef NEOX_BACKEND_CUDA_CUDNN_ATTENTION_H
+#define NEOX_BACKEND_CUDA_CUDNN_ATTENTION_H
+
+#include "backend/cuda/device.h"
+
+// Cannot fail: trouble with cuDNN is reported if and when a shape could have used it.
+void attention_open(CudaBackend *cuda);
+void attention_close(CudaBackend *cuda); // harmless if it was never opened
+
+void cuda_attention_forward(Backend *backend, const Attention *operation);
+void cuda_attention_backward(Backend *backend, const Attention *operation);
+
+#endif

@@ -1,0 +1,24 @@
+# A stand-in for cuDNN, and a program that puts our graphs to the real one.
+CUDNN_TESTS := tests/cuda_sim/cudnn
+CUDNN_STAND_IN := $(BUILD)/lib/libcudnn.so.9
+
+$(CUDNN_STAND_IN): $(addprefix $(CUDNN_TESTS)/,library.c descriptors.c program.c interpreter.c) \
+        $(wildcard $(CUDNN_TESTS)/*.h) tests/cuda_sim/simulator.h $(BUILD)/options
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) -Itests $(WARNINGS) $(SANITIZERS) $(CFLAGS) -shared -fPIC -o $@ \
+	    $(filter %.c,$^) -lm
+
+# It only plans, so the linker drops what would run on a device, and no simulator is needed.
+$(BUILD)/cudnn_heuristics: $(CUDNN_TESTS)/heuristics.c \
+        $(addprefix neox/backend/cuda/,library.c $(patsubst %,cudnn_%.c,graph formulas plan passes)) \
+        $(addprefix neox/base/,error.c memory.c text.c) \
+        $(wildcard neox/backend/cuda/*.h) $(BUILD)/options
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -ffunction-sections -Wl,--gc-sections -o $@ \
+	    $(filter %.c,$^) -ldl -lm
+
+# The real cuDNN wants a driver to be there, and is content with the toolkit's stub.
+$(BUILD)/stub/libcuda.so.1:
+	@mkdir -p $(@D)
+	ln -sf $(CUDA_ROOT)/lib64/stubs/libcuda.so $@
+
+$(BUILD)/neox: | $(CUDNN_STAND_IN) $(BUILD)/cudnn_heuristics $(BUILD)/stub/libcuda.so.1
