@@ -45,12 +45,11 @@ inline unsigned sim_ballot(unsigned mask, bool vote, const char *file, int line)
 }
 
 template <class T> void check_argument(T argument) {
-#if __has_builtin(__builtin_clear_padding) // padding may hold half of an old address
-    __builtin_clear_padding(&argument);
-    sim_check_argument(&argument, sizeof(T));
-#else
-    (void)argument;
-#endif
+    sim_check_tensors(&argument, sizeof argument);
+}
+
+template <class T> void check_argument(T *pointer) {
+    sim_check_pointer(pointer, 1);
 }
 
 template <class... Parameters>

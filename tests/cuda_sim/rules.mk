@@ -5,8 +5,8 @@ OBJECTS += $(SIMULATOR_SOURCES:%.c=$(BUILD)/objects/%.o)
 # Stand-ins call the simulator, and neox/base, in the executable that opens them.
 LDLIBS += -rdynamic -Wl,--wrap=dlopen -Wl,-T,tests/cuda_sim/shared_memory.ld \
           -fsanitize=alignment -ldl
-STAND_IN_FLAGS := -DSTAND_IN_FOLDER='"$(abspath $(BUILD)/lib)"'
-$(BUILD)/objects/tests/cuda_sim/device.o: LANGUAGE += $(STAND_IN_FLAGS)
+$(BUILD)/objects/tests/cuda_sim/device.o tidy/tests/cuda_sim/device.c: \
+    LANGUAGE += -DSTAND_IN_FOLDER='"$(abspath $(BUILD)/lib)"'
 # Fibers change stacks behind the back of anything that watches the stack.
 $(BUILD)/objects/tests/cuda_sim/threads.o: SANITIZERS :=
 
@@ -29,8 +29,25 @@ $(CUBLASLT_STAND_IN): tests/cuda_sim/cublaslt.c tests/cuda_sim/simulator.h $(BUI
 
 $(BUILD)/neox: | $(CUBLASLT_STAND_IN)
 
-simulator: $(BUILD)/neox
+SIMULATOR_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/cuda_sim/test_*.c))
+$(SIMULATOR_TESTS): $(BUILD)/%: $(BUILD)/objects/%.o $(BUILD)/libneox.a | $(BUILD)/neox
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LDLIBS) -lcmocka
 
-.PHONY: simulator
+simulator: $(BUILD)/neox $(SIMULATOR_TESTS)
+
+# For test_mutants.py: neox again, beside MUTANT, which takes the place of one source file.
+mutant:
+	$(if $(filter %.cu,$(MUTANT)),$(KERNEL_COMPILE) -O0,$(COMPILE)) -iquote $(dir $(MUTANT)) \
+	    -Wno-error -c -o $(MUTANT).o $(MUTANT)
+	$(LINK) -o $(dir $(MUTANT))neox $(MUTANT).o $(CLI_OBJECTS) $(BUILD)/libneox.a $(LDLIBS)
+
+KERNEL_TIDY_TARGETS := $(CUDA_KERNELS:%=tidy/%)
+$(KERNEL_TIDY_TARGETS): tidy/%:
+	@output=$$(clang-tidy --quiet $* -- $(KERNEL_LANGUAGE) 2>&1) || { echo "$$output"; exit 1; }
+
+tidy-kernels: $(KERNEL_TIDY_TARGETS)
+
+.PHONY: simulator mutant tidy-kernels $(KERNEL_TIDY_TARGETS)
 
 -include tests/cuda_sim/cudnn/rules.mk

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include "backend/tensor.h"
 #include "cuda_sim/runtime.h"
 
 enum {
@@ -202,12 +203,24 @@ void sim_launch(cudaStream_t stream, dim3 grid, dim3 block, SimWork *work, const
     sim_enqueue(stream, run_grid, &queued, offsetof(Launch, context) + size);
 }
 
-// Linux puts mappings, the heap and the stack in this range; sizes and pairs of floats are not.
-void sim_check_argument(const void *argument, size_t size) {
-    for (size_t at = 0; at + sizeof(uintptr_t) <= size; at += sizeof(uintptr_t)) {
-        uintptr_t word;
-        memcpy(&word, (const char *)argument + at, sizeof word);
-        if (word >> 44 && !(word >> 48) && !sim_is_device_memory((const void *)word, 0))
-            sim_abort("a kernel is given %p, which is not device memory", (const void *)word);
+void sim_check_pointer(const void *address, size_t bytes) {
+    if (address && !sim_is_device_memory(address, bytes))
+        sim_abort("a kernel is given %zu bytes at %p, which are not device memory", bytes, address);
+}
+
+// Padding may hold the upper half of an old address, but then the lower half is a small field.
+static bool looks_like_a_tensor(Tensor tensor) {
+    bool is_address =
+        tensor.address >> 40 && !(tensor.address >> 48) && (uint32_t)tensor.address > DTYPE_U8;
+    return is_address && tensor.dtype <= DTYPE_U8 && tensor.rows > 0 && tensor.columns > 0 &&
+           !((tensor.rows | tensor.columns) >> 40);
+}
+
+void sim_check_tensors(const void *argument, size_t size) {
+    for (size_t at = 0; at + sizeof(Tensor) <= size; at += _Alignof(Tensor)) {
+        Tensor tensor;
+        memcpy(&tensor, (const char *)argument + at, sizeof tensor);
+        if (looks_like_a_tensor(tensor))
+            sim_check_pointer((const void *)tensor.address, tensor_bytes(tensor));
     }
 }

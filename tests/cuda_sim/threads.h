@@ -17,8 +17,9 @@ void sim_barrier(const char *file, int line);
 // Waits for the whole warp, and returns the value that each of its lanes gave.
 const uint64_t *sim_exchange(unsigned mask, uint64_t value, const char *file, int line);
 
-// Aborts if any word of a kernel's argument looks like an address, but not one on the device.
-void sim_check_argument(const void *argument, size_t size);
+// These abort if a kernel's argument, or a Tensor anywhere inside it, is not on the device.
+void sim_check_pointer(const void *address, size_t bytes);
+void sim_check_tensors(const void *argument, size_t size);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,64 @@
+"""A bug that is put into the back end on purpose must make the selftest fail."""
+
+import os
+import subprocess
+
+import pytest
+from harness import ROOT
+
+CUDA = ROOT / "neox/backend/cuda"
+
+
+def mutant_selftests(folder, file, old, new, cases, compiled=None):
+    """Changes `file`, rebuilds `compiled`, which includes it, and tests in both thread orders."""
+    text = (CUDA / file).read_text()
+    assert text.count(old) == 1
+    source = folder / os.path.basename(compiled or file)
+    edited = folder / "backend/cuda" / file if compiled else source
+    edited.parent.mkdir(parents=True, exist_ok=True)
+    source.write_text((CUDA / (compiled or file)).read_text())
+    edited.write_text(text.replace(old, new))
+    make = ["make", "-s", f"BUILD={os.environ['NEOX_BUILD']}", "CUDA=simulated"]
+    subprocess.run([*make, "mutant", f"MUTANT={source}"], cwd=ROOT, check=True)
+    return [
+        subprocess.run(
+            [folder / "neox", "selftest", "--device", "cuda", "--only", cases],
+            env=os.environ | {"NEOX_SIM_REVERSE": reverse},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for reverse in "01"
+    ]
+
+
+MUTANTS = {
+    "no barrier before a read": (
+        ("kernels/sums.cu", "    __syncthreads();\n", "", "linear, ragged"),
+        "nan, but should be",
+    ),
+    "a misaligned access": (
+        ("kernels/rotary.cu", "pairs | op.qkv.head_size", "8", "rotary"),
+        "misaligned address",
+    ),
+    "a swapped transpose": (
+        (
+            "operations.c",
+            "transposed(as_is(linear->weight.value))",
+            "as_is(linear->weight.value)",
+            "linear",
+        ),
+        "requires columns_of(problem, A) == rows_of(problem, B)",
+    ),
+    "no wait for the device": (
+        ("cuda.c", "cudaStreamSynchronize(cuda->stream)", "cudaSuccess", "rotary"),
+        "FAILED",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MUTANTS)
+def test_the_selftest_catches(tmp_path, name):
+    mutation, symptom = MUTANTS[name]
+    processes = mutant_selftests(tmp_path, *mutation)
+    assert any(process.returncode != 0 and symptom in process.stdout for process in processes)
