@@ -1,19 +1,28 @@
-"""Trains a workload as a careful PyTorch user would, and writes each timed step's tokens/s."""
+"""Trains a workload as a careful PyTorch user would, and writes a Measurement as JSON."""
 
 import argparse
 import json
+import statistics
+import sys
 import time
+from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
-import transformers
-from workloads import VOCABULARY, Workload
+from plain_model import PlainModel
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from workloads import NO_GPU_STATUS, Measurement, Workload
+
+LossFunction = Callable[[torch.Tensor], torch.Tensor]
 
 
-def build_model(workload: Workload) -> torch.nn.Module:
+def transformers_model(workload: Workload) -> torch.nn.Module:
+    import transformers  # here, because a GPU node may lack it
+
     config = transformers.AutoConfig.for_model(
         "gpt_neox",
-        vocab_size=VOCABULARY,
+        vocab_size=workload.vocabulary,
         hidden_size=workload.width,
         intermediate_size=4 * workload.width,
         num_hidden_layers=workload.layers,
@@ -29,26 +38,45 @@ def build_model(workload: Workload) -> torch.nn.Module:
     return model.train()
 
 
-def time_steps(workload: Workload, compiled: bool) -> list[float]:
-    model = build_model(workload)
+def time_steps(workload: Workload, model: torch.nn.Module, loss_of: LossFunction) -> float:
+    """The median of the timed steps' tokens per second."""
+    device = next(model.parameters()).device
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, (0.9, 0.95), fused=True)
+    rates = []
+    for _ in range(workload.warmup_steps + workload.timed_steps):
+        started = time.perf_counter()
+        samples = torch.randint(
+            workload.vocabulary, (workload.batch, workload.length + 1), device=device
+        )
+        loss = loss_of(samples)
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()  # waits for the whole step
+        rates.append(workload.batch * workload.length / (time.perf_counter() - started))
+    return statistics.median(rates[workload.warmup_steps :])
+
+
+def time_transformers(workload: Workload, compiled: bool) -> float:
+    model = transformers_model(workload)
 
     def loss_of(samples: torch.Tensor) -> torch.Tensor:
         logits = model(samples[:, :-1]).logits
         return torch.nn.functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
 
-    forward = torch.compile(loss_of) if compiled else loss_of
-    rates = []
-    for _ in range(workload.warmup_steps + workload.timed_steps):
-        started = time.perf_counter()
-        loss = forward(torch.randint(VOCABULARY, (workload.batch, workload.length + 1)))
-        torch.autograd.backward(loss)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        loss.item()
-        rates.append(workload.batch * workload.length / (time.perf_counter() - started))
-    return rates[workload.warmup_steps :]
+    return time_steps(workload, model, torch.compile(loss_of) if compiled else loss_of)
+
+
+def time_mixed_precision(workload: Workload, compiled: bool, device: str) -> float:
+    with torch.device(device):
+        model = PlainModel(workload)
+    if compiled:
+        model.compile_parts()
+    # cuDNN's attention is the fastest of these on recent GPUs, but not every release's default.
+    kernels = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+    with sdpa_kernel(kernels, set_priority=True):
+        return time_steps(workload, model, torch.autocast(device, torch.bfloat16)(model.forward))
 
 
 def main() -> None:
@@ -56,9 +84,23 @@ def main() -> None:
     parser.add_argument("workload", help="a Workload, as JSON")
     parser.add_argument("result", type=Path)
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument(
+        "--bf16-on",
+        choices=["cuda", "cpu"],
+        help="the plain model in mixed precision, instead of transformers' in fp32 on the CPU",
+    )
     arguments = parser.parse_args()
-    rates = time_steps(Workload(**json.loads(arguments.workload)), arguments.compile)
-    arguments.result.write_text(json.dumps(rates))
+    workload = Workload(**json.loads(arguments.workload))
+    on_gpu = arguments.bf16_on == "cuda"
+    if on_gpu and not torch.cuda.is_available():
+        sys.exit(NO_GPU_STATUS)
+
+    if arguments.bf16_on:
+        rate = time_mixed_precision(workload, arguments.compile, arguments.bf16_on)
+    else:
+        rate = time_transformers(workload, arguments.compile)
+    measurement = Measurement(rate, torch.cuda.max_memory_allocated() if on_gpu else 0)
+    arguments.result.write_text(json.dumps(asdict(measurement)))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
-VOCABULARY = 50304
+NO_GPU_STATUS = 77  # how the peer exits when its PyTorch cannot use a GPU
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,15 @@ class Workload:
     heads: int
     batch: int
     length: int = 1024
+    vocabulary: int = 50304
     warmup_steps: int = 2
     timed_steps: int = 5
+    gpt2: bool = False  # learned positions, sequential blocks and tied embeddings; else Pythia's
 
     @property
     def flops_per_token(self) -> float:
         """The model's own work: 6 for each weight of a matrix product, and causal attention."""
-        weights = 12 * self.layers * self.width**2 + VOCABULARY * self.width
+        weights = 12 * self.layers * self.width**2 + self.vocabulary * self.width
         return 6 * weights + 6 * self.layers * self.width * self.length
 
 
@@ -46,27 +49,34 @@ def run_for_peak_memory(command: list[str], log: Path) -> int:
     return usage.ru_maxrss * 1024
 
 
+def preprocess_command(neox: Path, source: Path) -> list[str]:
+    """Makes the dataset that neox_config names, in the folder of `source`."""
+    command = [str(neox), "preprocess_data", "--tokenizer-type", "CharLevelTokenizer"]
+    return command + ["--input", str(source), "--output-prefix", str(source.with_name("corpus"))]
+
+
 def make_dataset(neox: Path, folder: Path) -> None:
     """Speed does not depend on the text, so random letters stand in for it."""
     letters = random.Random(0).choices("abcdefghijklmnopqrstuvwxyz ", k=1 << 20)
     (folder / "corpus.txt").write_text("".join(letters))
-    command = [str(neox), "preprocess_data", "--tokenizer-type", "CharLevelTokenizer"]
-    command += ["--input", str(folder / "corpus.txt"), "--output-prefix", str(folder / "corpus")]
-    run_for_peak_memory(command, folder / "log")
+    run_for_peak_memory(preprocess_command(neox, folder / "corpus.txt"), folder / "log")
 
 
 def neox_config(workload: Workload, folder: Path) -> dict[str, object]:
+    pythia = {
+        "pos_emb": "rotary",
+        "rotary_pct": 0.25,
+        "gpt_j_residual": True,
+        "no_weight_tying": True,
+    }
     return {
         "num_layers": workload.layers,
         "hidden_size": workload.width,
         "num_attention_heads": workload.heads,
         "seq_length": workload.length,
         "max_position_embeddings": workload.length,
-        "make_vocab_size_divisible_by": VOCABULARY,
-        "pos_emb": "rotary",
-        "rotary_pct": 0.25,
-        "gpt_j_residual": True,
-        "no_weight_tying": True,
+        "make_vocab_size_divisible_by": workload.vocabulary,
+        **({"pos_emb": "learned"} if workload.gpt2 else pythia),
         "bias_gelu_fusion": True,
         "optimizer": {"type": "Adam", "params": {"lr": 1e-4, "betas": [0.9, 0.95]}},
         "train_batch_size": workload.batch,
@@ -80,18 +90,34 @@ def neox_config(workload: Workload, folder: Path) -> dict[str, object]:
     }
 
 
+def read_metrics(log_dir: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in (log_dir / "metrics.jsonl").read_text().splitlines()]
+
+
+def neox_rate(workload: Workload, log_dir: Path) -> float:
+    steps = read_metrics(log_dir)[workload.warmup_steps :]
+    return statistics.median(float(step["tokens_per_sec"]) for step in steps)
+
+
+def peer_command(workload: Workload, result: Path, *flags: str) -> list[str]:
+    script = Path(__file__).with_name("pytorch_peer.py")
+    return [sys.executable, str(script), json.dumps(asdict(workload)), str(result), *flags]
+
+
+def read_peer_result(result: Path) -> Measurement:
+    """Its memory is the GPU's, so 0 on a CPU."""
+    return Measurement(**json.loads(result.read_text()))
+
+
 def measure_neox(neox: Path, workload: Workload, folder: Path) -> Measurement:
     config = folder / "config.json"
     config.write_text(json.dumps(neox_config(workload, folder)))
     peak = run_for_peak_memory([str(neox), "train", str(config)], folder / "log")
-    steps = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    rates = [step["tokens_per_sec"] for step in steps[workload.warmup_steps :]]
-    return Measurement(statistics.median(rates), peak)
+    return Measurement(neox_rate(workload, folder), peak)
 
 
 def measure_pytorch(workload: Workload, compiled: bool, folder: Path) -> Measurement:
     result = folder / "pytorch.json"
-    command = [sys.executable, str(Path(__file__).with_name("pytorch_peer.py"))]
-    command += [json.dumps(asdict(workload)), str(result)] + (["--compile"] if compiled else [])
+    command = peer_command(workload, result, *(["--compile"] if compiled else []))
     peak = run_for_peak_memory(command, folder / "log")
-    return Measurement(statistics.median(json.loads(result.read_text())), peak)
+    return Measurement(read_peer_result(result).tokens_per_second, peak)

@@ -1,0 +1,74 @@
+"""Finding the NVIDIA libraries that neox opens. As a script: the version and path of one."""
+
+import ctypes
+import os
+import re
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from stages import Shell
+
+
+def files_opened_by(neox: Path) -> list[str]:
+    """The executable holds their names, which depend on the toolkit that built it."""
+    found = re.findall(rb"lib(?:cublasLt|cudnn)\.so\.\d+", neox.read_bytes())
+    files = sorted({name.decode() for name in found})
+    # cuDNN compiles its attention with NVRTC, whose major version is cuBLASLt's.
+    return files + [file.replace("cublasLt", "nvrtc") for file in files if "cublasLt" in file]
+
+
+def toolkit_folder() -> Path:
+    return Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+
+
+def other_folders() -> dict[Path, str]:
+    """Where libraries may be that the loader does not find, and what to call each place."""
+    folders = {toolkit_folder() / "lib64": "the CUDA toolkit"}
+    packages = find_spec("nvidia")
+    for root in (packages and packages.submodule_search_locations) or []:
+        folders |= dict.fromkeys(sorted(Path(root).glob("*/lib")), "PyTorch's pip packages")
+    return folders
+
+
+def find_libraries(shell: Shell, neox: Path, environment: dict[str, str]) -> dict[str, str]:
+    """Adds to LD_LIBRARY_PATH in `environment` where it must. Returns a line on each library."""
+
+    def describe(file: str) -> str | None:
+        status, output = shell.attempt([sys.executable, __file__, file], environment)
+        return output.strip() if status == 0 else None
+
+    files, notes = files_opened_by(neox), {}
+    for file in [file for file in files if not describe(file)]:
+        for folder, place in other_folders().items():
+            if (folder / file).exists():
+                paths = [environment.get("LD_LIBRARY_PATH"), str(folder)]
+                environment["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
+                notes[file] = f"; found only in {place}, so its folder was put on LD_LIBRARY_PATH"
+                break
+    # Asked again, because a folder that was added for one library may also supply another.
+    return {file: (describe(file) or "missing") + notes.get(file, "") for file in files}
+
+
+def version_of(library: ctypes.CDLL, file: str) -> str:
+    if "nvrtc" in file:
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+        return f"{major.value}.{minor.value}"
+    number = library.cudnnGetVersion() if "cudnn" in file else library.cublasLtGetVersion()
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+
+def main() -> None:
+    file = sys.argv[1]
+    try:
+        library = ctypes.CDLL(file)
+    except OSError as error:
+        sys.exit(str(error))
+    mappings = Path("/proc/self/maps").read_text().splitlines()
+    path = next(line[line.index("/") :] for line in mappings if f"/{file}" in line)
+    print(f"{version_of(library, file)}, {path}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+# Checking the CUDA back end on a GPU, and a folder that takes that check to another machine.
+PYTHON ?= python3
+
+gpu-check:
+	@tools/packages.sh install $(PACKAGE_GROUPS)
+	@+$(MAKE_QUIETLY) all
+	@$(PYTHON) tools/bench/gpu_check.py --neox $(BUILD)/neox --report $(BUILD)/gpu-check.md \
+	    $(GPU_CHECK_FLAGS)
+
+# The bundle's executable has a build folder of its own, as oneDNN alone would fill the bundle.
+NVCC_OBJECTS := $(if $(filter 1,$(CUDA)),$(CUDA_KERNELS:%.cu=$(BUILD)/objects/%.o))
+
+bundle:
+	@tools/packages.sh install $(PACKAGE_GROUPS)
+	@+$(MAKE_QUIETLY) $(BUILD)/options $(NVCC_OBJECTS)
+	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/relocatable BUNDLE_OF=$(BUILD) ONEDNN=0 $(BUILD)/relocatable/neox
+	@tools/bundle.sh $(BUILD)/relocatable/neox $(BUILD)/bundle
+
+ifdef BUNDLE_OF
+# An RPATH, unlike a RUNPATH, also serves the libraries' own needs and outranks LD_LIBRARY_PATH.
+override LDFLAGS += -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
+
+# The kernels are slow to compile and do not depend on ONEDNN, so the main build's are reused.
+$(NVCC_OBJECTS): $(BUILD)/%: $(BUNDLE_OF)/%
+	@mkdir -p $(@D)
+	cp $< $@
+endif
+
+test-bundle: bundle
+	@tools/packages.sh install python
+	@+$(MAKE_QUIETLY) $(VENV)/test.installed
+	$(PYTEST) tests/tools
+
+.PHONY: gpu-check bundle test-bundle
