@@ -5,7 +5,6 @@ import signal
 import sys
 import tempfile
 import time
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from gpu_correctness import Correctness
@@ -15,20 +14,13 @@ from markdown_text import code_block, table
 from stages import PASSED, Outcome, Stage, run_stage, run_stages
 
 SIMULATED = (
-    "**This device is simulated on the CPU.** The models are tiny, PyTorch runs uncompiled on the "
-    "CPU, and no figure here says anything about a GPU."
+    "**This device is simulated on the CPU.** The models are tiny, stand-ins replace NVIDIA's "
+    "libraries, PyTorch runs uncompiled on the CPU, and no figure here says anything about a GPU."
 )
 
 
-def pytorch_version() -> str:
-    try:
-        return f"{version('torch')}, under {sys.executable}"
-    except PackageNotFoundError:
-        return f"not installed for {sys.executable}"
-
-
 def report(session: Session, outcomes: list[Outcome], races: list[Race], unfinished: int) -> str:
-    facts = session.facts | {"PyTorch": pytorch_version()}
+    facts = [{"Part": name, "Found": fact} for name, fact in session.facts.items()]
     stages = [
         {
             "Stage": outcome.name,
@@ -42,7 +34,7 @@ def report(session: Session, outcomes: list[Outcome], races: list[Race], unfinis
     passed = sum(outcome.verdict == PASSED for outcome in outcomes)
 
     parts = ["# GPU check", *([SIMULATED] if session.simulated else [])]
-    parts += [table([{"Part": name, "Found": fact} for name, fact in facts.items()]), table(stages)]
+    parts += [table(facts), table(stages)]
     for race in races:
         parts += race.report()
     for failure in failures:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import platform
 import random
 import re
 import shutil
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,6 +45,7 @@ class Session:
 
     def start(self, shell: Shell) -> str:
         """The first stage, which fills in the fields. The others need it to have passed."""
+        self.facts["Python"] = f"{platform.python_version()}, {sys.executable}"
         self.facts["Executable"] = f"{shell.run([self.neox, '--version']).strip()}, {self.neox}"
         self.facts["Driver"] = driver_version(shell)
         self.facts |= find_libraries(shell, self.neox, self.environment)

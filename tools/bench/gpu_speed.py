@@ -96,7 +96,9 @@ class Race:
         # Everything is allocated before the first step, so the banner's figure is the peak.
         (memory,) = re.findall(r"^  memory +([\d.]+ \w+):", output, re.MULTILINE)
         rate = neox_rate(self.workload, self.session.folder / run)
-        return self.record(side, Measurement(rate, parse_bytes(memory)))
+        # A shape that cuDNN refuses is no fault, but it explains a low figure.
+        notes = re.findall(r"^note: (.*cuDNN.*)", output, re.MULTILINE)
+        return "; ".join([self.record(side, Measurement(rate, parse_bytes(memory))), *notes])
 
     def time_operations(self, shell: Shell) -> str:
         run = f"{self.workload.name} operations"
@@ -110,6 +112,8 @@ class Race:
         flags = ["--bf16-on=cpu"] if self.session.simulated else ["--bf16-on=cuda", "--compile"]
         result = self.session.folder / "pytorch.json"
         status, output = shell.attempt(peer_command(self.workload, result, *flags))
+        if version := re.search(r"^PyTorch (\S+)$", output, re.MULTILINE):
+            self.session.facts[PEER] = version[1]
         if status == NO_GPU_STATUS:
             raise Ended(SKIPPED, "this PyTorch cannot use the GPU")
         require_success(status, output)

@@ -37,9 +37,9 @@ class Block(nn.Module):
         attended = functional.scaled_dot_product_attention(
             query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), is_causal=True
         )
-        result: Tensor = hidden + self.dense(attended.transpose(1, 2).flatten(2))
-        wide = self.up(self.mlp_norm(result if self.sequential else hidden))
-        result = result + self.down(functional.gelu(wide, approximate="tanh"))
+        mixed = hidden + self.dense(attended.transpose(1, 2).flatten(2))
+        wide = self.up(self.mlp_norm(mixed if self.sequential else hidden))
+        result: Tensor = mixed + self.down(functional.gelu(wide, approximate="tanh"))
         return result
 
 
@@ -69,10 +69,10 @@ class PlainModel(nn.Module):
             if parameter.dim() == 2:
                 nn.init.normal_(parameter, std=0.02)
 
-    def compile_parts(self, backend: str = "inductor") -> None:
+    def compile_parts(self) -> None:
         """The blocks share one compiled graph, so depth adds nothing to the compiler's time."""
         for part in [*self.blocks, self.output]:
-            part.compile(backend=backend, fullgraph=True, dynamic=False)
+            part.compile(fullgraph=True, dynamic=False)
 
     def forward(self, samples: Tensor) -> Tensor:
         hidden = self.words(samples[:, :-1])

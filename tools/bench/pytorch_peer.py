@@ -91,6 +91,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     workload = Workload(**json.loads(arguments.workload))
+    print(f"PyTorch {torch.__version__}", flush=True)
     on_gpu = arguments.bf16_on == "cuda"
     if on_gpu and not torch.cuda.is_available():
         sys.exit(NO_GPU_STATUS)

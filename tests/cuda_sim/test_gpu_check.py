@@ -1,0 +1,167 @@
+"""The script behind `make gpu-check`, run whole against the simulated device."""
+
+import os
+import re
+import select
+import shlex
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import pytest
+from harness import NEOX, ROOT
+
+sys.path.append(str(ROOT / "tools/bench"))
+import gpu_speed  # noqa: E402
+import stages  # noqa: E402
+from workloads import Measurement  # noqa: E402
+
+# Stands in for compute-sanitizer, which needs a real GPU: it drops its own flags and runs the rest.
+CLEAN_SANITIZER = 'while [ "${1#--}" != "$1" ]; do shift; done; exec "$@"'
+LOSS_STAGES = [f"{precision} loss against the CPU" for precision in ("fp32", "bf16", "fp16")]
+
+
+def write_script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+class Check:
+    """One run of the script. `faults` are arms of a shell `case` on neox's arguments."""
+
+    def __init__(self, folder, faults="", sanitizer=CLEAN_SANITIZER, torch=False, env=None):
+        neox = write_script(
+            folder / "neox",
+            f'neox={shlex.quote(str(NEOX))}\ncase "$*" in\n{faults}\n'
+            '"selftest --device cuda") set -- "$@" --only adam ;;\n'  # other tests run all of it
+            'esac\nexec "$neox" "$@"',
+        )
+        write_script(folder / "compute-sanitizer", sanitizer)
+        path = folder / "a report.md"
+        python = [sys.executable] if torch else [sys.executable, "-S"]  # -S hides pip's packages
+        process = subprocess.run(
+            [*python, ROOT / "tools/bench/gpu_check.py", "--neox", neox, "--report", path],
+            capture_output=True,
+            text=True,
+            env=os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"} | (env or {}),
+        )
+        self.status, self.report = process.returncode, path.read_text()
+        assert process.stdout == self.report, process.stderr
+        rows = re.findall(
+            r"^\| (.*) \| (passed|FAILED|CUT OFF|skipped) \| \d+ \| (.*) \|$", self.report, re.M
+        )
+        self.findings = {name: finding for name, _, finding in rows}
+        self.verdicts = {name: verdict for name, verdict, _ in rows}
+        totals = f"\n{len(self.named('passed'))} passed, {len(self.named('FAILED'))} failed\n"
+        assert self.report.endswith(totals)
+
+    def named(self, verdict):
+        return [name for name, found in self.verdicts.items() if found == verdict]
+
+
+def test_everything_passes_and_is_labelled_as_simulated(tmp_path):
+    check = Check(tmp_path)
+    assert check.status == 0, check.report
+    assert check.named("skipped") == ["tiny GPT-2: PyTorch", "tiny Pythia: PyTorch"]
+    assert len(check.named("passed")) == 16
+    assert "This device is simulated" in check.report
+    assert not re.search(r"(?<!simulated )tokens/s", check.report)
+    assert "TFLOP" not in check.report
+    assert check.report.count("\nattention_backward ") == 2  # in each table of operations
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+def test_beside_pytorch_and_a_sanitizer_that_refuses(tmp_path):
+    refusal = 'echo "========= Error: Device not supported. Please refer to the manual"; exit 1'
+    check = Check(tmp_path, sanitizer=refusal, torch=True)
+    assert check.status == 0, check.report
+    assert check.named("skipped") == ["memcheck", "racecheck"]
+    assert len(re.findall(r"^\| (neox|PyTorch).* \d+\.\d\dx \|$", check.report, re.M)) == 6
+
+
+def test_each_fault_is_reported_and_later_stages_run(tmp_path):
+    faults = """
+        "selftest --device cuda") echo "  FAILED  linear"; echo "8 passed, 1 failed"; exit 1 ;;
+        *fp32.json) set -- "$@" --set layernorm_epsilon=2e-5 ;;
+        *bf16.json) set -- "$@" --set optimizer.params.lr=0.001 ;;
+        *fp16.json) echo "last words"; kill -KILL $$ ;;
+        *resumed.json) [ ! -d "${2%.json}" ] || set -- "$@" --set no_load_optim=true ;;
+        *graphs.json) echo "warning: no capture; going on without graphs" ;;
+        *"GPT-2 neox.json") set -- "$@" --set hidden_size=1000000 ;;
+        *"GPT-2 operations.json") set -- "$@" --set time_operations=false ;;
+    """
+    hazard = 'case "$*" in *racecheck*add_norm*) echo "========= Race reported"; exit 1 ;; esac'
+    check = Check(tmp_path, faults, sanitizer=f"{hazard}\n{CLEAN_SANITIZER}")
+    assert check.status == 1
+    expected = {
+        "selftest": "1 of 9 cases disagree",
+        LOSS_STAGES[0]: "where the CPU has",
+        LOSS_STAGES[1]: "where the CPU has",
+        LOSS_STAGES[2]: "signal: Killed",
+        "resume with dropout": "differs from a straight run at step",
+        "CUDA graphs": "could not record",
+        "racecheck": "add_norm",
+        "tiny GPT-2: neox": "exit status 2: error: this run needs",
+        "tiny GPT-2: time by operation": "ValueError",
+        "warnings": "no capture",
+    }
+    assert check.named("FAILED") == list(expected)
+    for name, finding in expected.items():
+        assert finding in check.findings[name]
+    for output in ["  FAILED  linear", "last words", "Race reported", "losses on the GPU"]:
+        assert output in check.report
+    assert check.verdicts["tiny Pythia: neox"] == "passed"
+
+
+def test_no_gpu_is_a_failure(tmp_path):
+    check = Check(tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert (check.status, check.verdicts) == (1, {"start": "FAILED"})
+    assert "no GPU is visible" in check.findings["start"]
+
+
+def test_a_library_that_only_pip_has_is_found(tmp_path):
+    library = tmp_path / "site/nvidia/cudnn/lib/libcudnn.so.99"
+    library.parent.mkdir(parents=True)
+    source = "long cudnnGetVersion(void) { return 991203; }"
+    compiler = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    faults = 'selftest*) echo "$LD_LIBRARY_PATH"; exit 2 ;; # opens libcudnn.so.99'
+    check = Check(tmp_path, faults, env={"PYTHONPATH": str(tmp_path / "site")})
+    assert f"99.12.3, {library}; found only in PyTorch's pip packages" in check.report
+    assert check.findings["start"].endswith(str(library.parent))
+
+
+def test_a_hang_is_cut_off_with_its_children(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    pipe = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    hang = ["sh", "-c", 'echo so far; sleep 600 >"$0" & wait', tmp_path / "pipe"]
+    plan = [
+        stages.Stage("hangs", 1, lambda shell: shell.run(hang)),
+        stages.Stage("later", 200, lambda shell: shell.run(["echo", "reached"])),
+    ]
+    first, second = stages.run_stages(plan, time.monotonic() + 200)
+    assert (first.verdict, first.failed) == ("CUT OFF", True)
+    assert first.transcript.endswith("\nso far\n")
+    assert (second.verdict, second.finding) == ("passed", "reached\n")
+    assert select.select([pipe], [], [], 60)[0]  # the pipe ends when its writer does
+    os.close(pipe)
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "batches"),
+    [(139.8, [32, 16, 16]), (79.2, [32, 16, 8]), (39.4, [32, 8, 1]), (23.5, [16, 4, 0])],
+)
+def test_batches_follow_the_gpus_memory(gibibytes, batches):
+    fitted = [gpu_speed.fit_batch(workload, gibibytes * 2**30) for workload in gpu_speed.WORKLOADS]
+    assert [workload.batch for workload in fitted] == batches
+
+
+def test_the_table_for_a_known_gpu():
+    session = SimpleNamespace(gpu_name="NVIDIA H100 80GB HBM3", gpu_bytes=80 << 30, simulated=False)
+    race = gpu_speed.Race(session, gpu_speed.WORKLOADS[0])
+    race.results = {"neox": Measurement(1000e3, 3 << 30), "PyTorch": Measurement(800e3, 4 << 30)}
+    # Invented rates. A token takes 6 * (12 * 12 * 768 + 50304 + 12 * 1024) * 768 = 798e6 FLOP.
+    assert "| neox | 1,000,000 | 80.7% | 3.0 GiB | 1.25x |" in race.report()[1]
