@@ -90,7 +90,7 @@ def test_each_fault_is_reported_and_later_stages_run(tmp_path):
         *fp16.json) echo "last words"; kill -KILL $$ ;;
         *resumed.json) [ ! -d "${2%.json}" ] || set -- "$@" --set no_load_optim=true ;;
         *graphs.json) echo "warning: no capture; going on without graphs" ;;
-        *"GPT-2 neox.json") set -- "$@" --set hidden_size=1000000 ;;
+        *"GPT-2 neox.json") set -- "$@" --set seq_length=0 ;;
         *"GPT-2 operations.json") set -- "$@" --set time_operations=false ;;
     """
     hazard = 'case "$*" in *racecheck*add_norm*) echo "========= Race reported"; exit 1 ;; esac'
@@ -104,7 +104,7 @@ def test_each_fault_is_reported_and_later_stages_run(tmp_path):
         "resume with dropout": "differs from a straight run at step",
         "CUDA graphs": "could not record",
         "racecheck": "add_norm",
-        "tiny GPT-2: neox": "exit status 2: error: this run needs",
+        "tiny GPT-2: neox": "exit status 2: error: command line: seq_length is 0",
         "tiny GPT-2: time by operation": "ValueError",
         "warnings": "no capture",
     }

@@ -36,7 +36,11 @@ SANITIZER_FLAGS = {
         for part in ("cudnn", "cublas", "cutlass", "nvjet", "xmma")
     ],
 }
-SANITIZER_REFUSAL = "Device not supported|Unable to find injection library"
+# The last means that it could not attach, since neox is known by then to reach the GPU.
+SANITIZER_REFUSAL = (
+    "Device not supported|Unable to find injection library|"
+    "terminated before first instrumented API call"
+)
 
 
 class Correctness:
