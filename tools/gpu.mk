@@ -8,7 +8,7 @@ gpu-check:
 	    $(GPU_CHECK_FLAGS)
 
 # The bundle's executable has a build folder of its own, as oneDNN alone would fill the bundle.
-NVCC_OBJECTS := $(if $(filter 1,$(CUDA)),$(CUDA_KERNELS:%.cu=$(BUILD)/objects/%.o))
+NVCC_OBJECTS := $(filter %.cu.o,$(OBJECTS))
 
 bundle:
 	@tools/packages.sh install $(PACKAGE_GROUPS)
