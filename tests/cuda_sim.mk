@@ -8,12 +8,12 @@ MAKE_SIMULATED = $(MAKE_QUIETLY) BUILD=$(BUILD)/sim CUDA=simulated
 test-cuda-sim:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python test
 	@+$(MAKE_SIMULATED) simulator $(VENV)/test.installed
-	NEOX_BUILD=$(BUILD)/sim $(VENV)/bin/pytest -q $(PYTEST_FLAGS) tests/cuda_sim
+	NEOX_BUILD=$(BUILD)/sim NVCC=$(NVCC) $(VENV)/bin/pytest -q $(PYTEST_FLAGS) tests/cuda_sim
 
 lint-cuda:
 	@tools/packages.sh install $(PACKAGE_GROUPS) test lint
 	clang-format --dry-run --Werror $(shell find neox tests -name '*.cu' -o -name '*.cuh')
-	@+$(MAKE_SIMULATED) --keep-going tidy-simulator
+	@+$(MAKE_SIMULATED) --keep-going tidy-kernels
 endif
 
 .PHONY: test-cuda-sim lint-cuda

@@ -20,6 +20,7 @@
 #define __expf expf
 #define __fdividef(x, y) (float(x) / float(y))
 #define __ffs __builtin_ffs
+#define __stwb(address, value) (*(address) = (value))
 #define rsqrtf(x) (1 / sqrtf(x))
 
 #define __syncthreads() sim_barrier(__FILE__, __LINE__)

@@ -33,20 +33,36 @@ def test_the_selftest_goes_on_past_a_failure():
     assert report.endswith("0 passed, 9 failed\n")
 
 
-def resource_usage(source):
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    """What ptxas says of the kernels for an A100 and an H100, and their PTX."""
+    folder = tmp_path_factory.mktemp("nvcc")
     home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
     nvcc = os.environ.get("NVCC") or shutil.which("nvcc") or f"{home}/bin/nvcc"
-    targets = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)]
-    command = [nvcc, "-std=c++17", "-O3", "-Ineox", *targets, "-Xptxas", "-v", "-fatbin"]
-    command += ["-o", os.devnull, source]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
+    command = [nvcc, "-std=c++17", "-O3", f"-I{ROOT}/neox", "-fatbin", "--keep", "-Xptxas", "-v"]
+    command += [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)]
 
+    def compile_one(source):
+        process = subprocess.run([*command, source], cwd=folder, capture_output=True, text=True)
+        assert process.returncode == 0, process.stderr
+        return process.stderr
 
-def test_no_kernel_spills_registers_or_uses_the_stack():
-    sources = sorted(ROOT.glob("neox/backend/cuda/kernels/*.cu"))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        report = "".join(pool.map(resource_usage, sources))
+        report = "".join(pool.map(compile_one, ROOT.glob("neox/backend/cuda/kernels/*.cu")))
+    return report, "".join(path.read_text() for path in folder.glob("*.ptx"))
+
+
+def test_no_kernel_spills_registers_or_uses_the_stack(compiled):
+    report, ptx = compiled
     kernels = re.findall(r"entry function '(\w+)' for '(sm_\d+)'\n.*\n\s*(.*)", report)
-    assert len(kernels) == report.count("entry function") >= 2 * len(sources)
+    assert len(kernels) == ptx.count(".entry") > 0
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
     assert [kernel for kernel in kernels if kernel[2] != clean] == []
+
+
+def test_wide_accesses_are_not_split(compiled):
+    """A kernel may load one narrow value and store one, such as a token's target and its loss."""
+    kernels = re.findall(r"\.entry (\w*AccessI\w+?Li[48]E\w*)\((.*?)^}$", compiled[1], re.S | re.M)
+    assert kernels
+    for narrow in (r"\bld\.global\.(nc\.)?\w16\b", r"\bst\.global\.\w(16|32)\b"):
+        assert [name for name, code in kernels if len(re.findall(narrow, code)) > 1] == []

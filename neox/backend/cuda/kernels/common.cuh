@@ -8,6 +8,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
+#include <string.h>
 
 #include "backend/cuda/kernels/kernels.h"
 #include "base/random.h"
@@ -74,7 +75,14 @@ template <class T, int N> struct Access {
         UNROLL for (int i = 0; i < N; i++) {
             stored.at[i] = T(values.at[i]);
         }
-        *address(tensor, row, column) = stored;
+        if constexpr (sizeof stored == sizeof(uint4)) {
+            // An ordinary store, but one that nvcc cannot split into elements, as it otherwise may.
+            uint4 words;
+            memcpy(&words, &stored, sizeof words);
+            __stwb((uint4 *)address(tensor, row, column), words);
+        } else {
+            *address(tensor, row, column) = stored;
+        }
     }
 
     // For f32 tensors that run alongside, such as a parameter's gradient.
