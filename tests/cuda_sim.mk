@@ -16,4 +16,7 @@ lint-cuda:
 	@+$(MAKE_SIMULATED) --keep-going tidy-kernels
 endif
 
+$(BUILD)/objects/tests/cuda_sim/device.o tidy/tests/cuda_sim/device.c: \
+    LANGUAGE += -DSTAND_IN_FOLDER='"$(abspath $(BUILD)/lib)"'
+
 .PHONY: test-cuda-sim lint-cuda

@@ -5,8 +5,6 @@ OBJECTS += $(SIMULATOR_SOURCES:%.c=$(BUILD)/objects/%.o)
 # Stand-ins call the simulator, and neox/base, in the executable that opens them.
 LDLIBS += -rdynamic -Wl,--wrap=dlopen -Wl,-T,tests/cuda_sim/shared_memory.ld \
           -fsanitize=alignment -ldl
-$(BUILD)/objects/tests/cuda_sim/device.o tidy/tests/cuda_sim/device.c: \
-    LANGUAGE += -DSTAND_IN_FOLDER='"$(abspath $(BUILD)/lib)"'
 # Fibers change stacks behind the back of anything that watches the stack.
 $(BUILD)/objects/tests/cuda_sim/threads.o: SANITIZERS :=
 
@@ -38,8 +36,8 @@ simulator: $(BUILD)/neox $(SIMULATOR_TESTS)
 
 # For test_mutants.py: neox again, beside MUTANT, which takes the place of one source file.
 mutant:
-	$(if $(filter %.cu,$(MUTANT)),$(KERNEL_COMPILE) -O0,$(COMPILE)) -iquote $(dir $(MUTANT)) \
-	    -Wno-error -c -o $(MUTANT).o $(MUTANT)
+	$(if $(filter %.cu,$(MUTANT)),$(KERNEL_COMPILE) -O0,$(COMPILE)) -Wno-error \
+	    -c -o $(MUTANT).o $(MUTANT)
 	$(LINK) -o $(dir $(MUTANT))neox $(MUTANT).o $(CLI_OBJECTS) $(BUILD)/libneox.a $(LDLIBS)
 
 KERNEL_TIDY_TARGETS := $(CUDA_KERNELS:%=tidy/%)

@@ -9,15 +9,12 @@ from harness import ROOT
 CUDA = ROOT / "neox/backend/cuda"
 
 
-def mutant_selftests(folder, file, old, new, cases, compiled=None):
-    """Changes `file`, rebuilds `compiled`, which includes it, and tests in both thread orders."""
+def mutant_selftests(folder, file, old, new, cases):
+    """Builds neox with one change to `file`, and runs the cases in both thread orders."""
     text = (CUDA / file).read_text()
     assert text.count(old) == 1
-    source = folder / os.path.basename(compiled or file)
-    edited = folder / "backend/cuda" / file if compiled else source
-    edited.parent.mkdir(parents=True, exist_ok=True)
-    source.write_text((CUDA / (compiled or file)).read_text())
-    edited.write_text(text.replace(old, new))
+    source = folder / os.path.basename(file)
+    source.write_text(text.replace(old, new))
     make = ["make", "-s", f"BUILD={os.environ['NEOX_BUILD']}", "CUDA=simulated"]
     subprocess.run([*make, "mutant", f"MUTANT={source}"], cwd=ROOT, check=True)
     return [

@@ -11,8 +11,10 @@ namespace {
 constexpr int TILE = 64, PATCH = 4, SIDE = TILE / PATCH, THREADS = SIDE * SIDE;
 constexpr int HALF = TILE / 2;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
 #define EACH_CELL(i, j)                                                                            \
-    UNROLL for (int i = 0; (i) < PATCH; (i)++) UNROLL for (int j = 0; (j) < PATCH; (j)++)
+    UNROLL for (int i = 0; i < PATCH; i++) UNROLL for (int j = 0; j < PATCH; j++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Patch {
     float at[PATCH][PATCH];

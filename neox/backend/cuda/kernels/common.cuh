@@ -98,7 +98,8 @@ template <class T, int N> struct Access {
     }
 };
 
-#define EACH_LANE(i, A) UNROLL for (int i = 0; (i) < A::WIDTH; (i)++)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a name and a type
+#define EACH_LANE(i, A) UNROLL for (int i = 0; i < A::WIDTH; i++)
 
 // Calls body(T{}) for the tensor's element type.
 template <class Body> void with_element_type(DType dtype, Body body) {
