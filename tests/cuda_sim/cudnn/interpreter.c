@@ -162,7 +162,7 @@ static void run_step(const Program *program, const Step *step, const Held *held)
         bernoulli(program, step, y);
 }
 
-// Operands are poisoned where they overlap the workspace or a result, as they might be on a GPU.
+// So that an input which overlaps the workspace or a result is spoiled, as it might be on a GPU.
 static void poison_what_is_written(const Program *program) {
     memset(program->workspace, 0xff, program->workspace_bytes);
     for (const SimTensor *tensor = program->tensors;
@@ -175,10 +175,12 @@ static void poison_what_is_written(const Program *program) {
 void program_run(const void *context) {
     const Program *program = context;
     poison_what_is_written(program);
-    Held held[MOST_TENSORS] = {0};
+    Held *held = memory_new(program->tensor_count, sizeof *held);
     for (int place = 0; place < program->tensor_count; place++)
         held[place] = hold(&program->tensors[place]);
     int64_t spoiled = sim_setting("NEOX_SIM_CUDNN_SPOIL_RESULT", 0), stored = 0;
+    if (program->step_count < sim_setting("NEOX_SIM_CUDNN_SPOIL_FROM", 0))
+        spoiled = 0;
     for (const Step *step = program->steps; step < program->steps + program->step_count; step++) {
         run_step(program, step, held);
         bool spoil = !program->tensors[step->result].is_virtual && ++stored == spoiled;
@@ -186,4 +188,5 @@ void program_run(const void *context) {
     }
     for (int place = 0; place < program->tensor_count; place++)
         free(held[place].values);
+    free(held);
 }

@@ -9,6 +9,7 @@
 //   BROKEN_ENGINES=N   engines before number N do not compile
 //   FAIL_RUN=N         the Nth execution fails
 //   SPOIL_RESULT=N     the Nth result that a graph stores is a tenth too large
+//   SPOIL_FROM=N       but only in graphs of this many operations or more
 //   RNG_BIAS=N         ones come N percentage points too seldom
 //   FICKLE_RNG=1       random numbers differ between graphs
 //   SEEDS=FILE         each seed is appended to the file as it is used
@@ -120,10 +121,10 @@ static int64_t engine_count(const Program *program) {
 }
 
 static int64_t workspace_bytes(const Program *program) {
-    const SimTensor *first = &program->tensors[0];
-    if (first->sizes[0] * first->sizes[1] > sim_setting("NEOX_SIM_CUDNN_MOST_MATRICES", INT64_MAX))
+    const SimTensor *last = &program->tensors[program->tensor_count - 1];
+    if (last->sizes[0] * last->sizes[1] > sim_setting("NEOX_SIM_CUDNN_MOST_MATRICES", INT64_MAX))
         return INT64_C(2) << 30;
-    return element_count(first) * program->step_count;
+    return element_count(last) * program->step_count;
 }
 
 static int64_t give_engines(Descriptor **into, int64_t capacity, int64_t first, int64_t count,
