@@ -49,7 +49,7 @@ static void assert_caught(SimWork *mistake, unsigned threads, const char *words)
         _exit(0);
     }
     int status;
-    char message[256] = "";
+    char message[1024] = "";
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
     assert_true(pread(fileno(output), message, sizeof message - 1, 0) > 0);
