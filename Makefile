@@ -5,7 +5,7 @@
 # make bench      speed and memory beside PyTorch
 # make lint       formatting, linters and types
 #
-# BUILD=folder  CUDA=0  ONEDNN=0 (our own matrix products only)  SANITIZE=1 (ASan and UBSan)  WERROR=1
+# BUILD=folder  CUDA=0  MPI=0  ONEDNN=0 (our own matrix products only)  SANITIZE=1 (ASan and UBSan)  WERROR=1
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -32,7 +32,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS) -MMD
 LINK = $(CC) -fopenmp $(SANITIZERS) $(CFLAGS) $(LDFLAGS)
 LDLIBS += $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) $(ONEDNN_LIBRARY) -lm
 
-SOURCES := $(filter-out neox/cli/% neox/config/generator/% neox/backend/cuda/%, \
+SOURCES := $(filter-out neox/cli/% neox/config/generator/% neox/backend/cuda/% neox/comm/%, \
                         $(wildcard neox/*/*.c neox/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard neox/cli/*.c))
@@ -40,9 +40,10 @@ CLI_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard neox/cli/*.c))
 include neox/config/rules.mk
 include neox/backend/cpu/rules.mk
 include neox/backend/cuda/rules.mk
+include neox/comm/rules.mk
 include tests/rules.mk
--include tests/cuda_sim.mk
--include tools/gpu.mk
+include tests/cuda_sim.mk
+include tools/gpu.mk
 
 $(BUILD)/neox: $(CLI_OBJECTS) $(BUILD)/libneox.a
 	$(LINK) -o $@ $^ $(LDLIBS)
@@ -56,7 +57,8 @@ $(BUILD)/objects/%.o: %.c $(BUILD)/options | $(GENERATED_HEADERS)
 
 # Everything compiled depends on this file, which changes when the options do. Making it is also
 # the moment to name any missing package.
-OPTIONS := CUDA=$(CUDA) $(CC) $(LANGUAGE) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
+OPTIONS := CUDA=$(CUDA) CUDNN=$(CUDNN) NCCL=$(HAS_NCCL) MPI=$(MPI) \
+           $(CC) $(LANGUAGE) $(SANITIZERS) $(CPPFLAGS) $(CFLAGS)
 $(BUILD)/options: FORCE
 	@CC='$(CC)' tools/packages.sh check $(PACKAGE_GROUPS)
 	@mkdir -p $(@D)

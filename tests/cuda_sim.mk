@@ -6,7 +6,7 @@ else
 MAKE_SIMULATED = $(MAKE_QUIETLY) BUILD=$(BUILD)/sim CUDA=simulated
 
 test-cuda-sim:
-	@tools/packages.sh install $(PACKAGE_GROUPS) python test
+	@tools/packages.sh install $(PACKAGE_GROUPS) python test simulator
 	@+$(MAKE_SIMULATED) simulator $(VENV)/test.installed
 	NEOX_BUILD=$(BUILD)/sim NVCC=$(NVCC) $(VENV)/bin/pytest -q $(PYTEST_FLAGS) tests/cuda_sim
 

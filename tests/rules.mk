@@ -32,7 +32,7 @@ test-peers:
 # The portable kernels, and the products that replace oneDNN's, on an emulated Arm processor.
 test-arm:
 	@tools/packages.sh install arm
-	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc CUDA=0 PACKAGE_GROUPS= \
+	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc CUDA=0 MPI=0 PACKAGE_GROUPS= \
 	    GENERATED_HEADERS= $(BUILD)/arm/run_conformance
 	qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)/arm/run_conformance
 
@@ -49,7 +49,8 @@ bench:
 	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD) $(BENCH_FLAGS)
 
 C_FILES := $(shell find neox tests tools -name '*.[ch]')
-TIDY_TARGETS := $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+NEEDS_CUDA := neox/backend/cuda/% neox/comm/nccl_transport.c tests/cuda_sim/%
+TIDY_TARGETS := $(addprefix tidy/,$(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(C_FILES))))
 
 $(KERNEL_SOURCES:%=tidy/%): TIDY_FLAGS := -DKERNEL_SET=portable
 $(TIDY_TARGETS): tidy/%: | $(GENERATED_HEADERS)

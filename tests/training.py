@@ -73,15 +73,27 @@ class Run:
     def tensors(self, step=None):
         """Every tensor of a checkpoint by name, the optimizer's too."""
         name = (self.save / "latest").read_text().strip() if step is None else f"global_step{step}"
-        tensors = {}
-        for path in (self.save / name).glob("*.safetensors"):
-            raw = path.read_bytes()
-            (length,) = struct.unpack_from("<Q", raw)
-            for key, entry in json.loads(raw[8 : 8 + length]).items():
-                if key != "__metadata__":
-                    begin, end = (8 + length + offset for offset in entry["data_offsets"])
-                    tensors[key] = np.frombuffer(raw[begin:end], "<f4").reshape(entry["shape"])
-        return tensors
+        folder = self.save / name
+        files = {path.name: read_safetensors(path) for path in folder.glob("*.safetensors")}
+        described = json.loads((folder / "manifest.json").read_text())["tensors"]
+        return {name: assemble(tensor, files) for name, tensor in described.items()}
+
+
+def read_safetensors(path):
+    raw = path.read_bytes()
+    (length,) = struct.unpack_from("<Q", raw)
+    header, data = json.loads(raw[8 : 8 + length]), raw[8 + length :]
+    spans = {key: entry["data_offsets"] for key, entry in header.items() if key != "__metadata__"}
+    return {key: np.frombuffer(data[begin:end], "<f4") for key, (begin, end) in spans.items()}
+
+
+def assemble(tensor, files):
+    slices = {}
+    for piece in tensor["pieces"]:
+        slices.setdefault(tuple(piece["slice"]), []).append(files[piece["file"]][piece["key"]])
+    shape = [-1 if axis == tensor["axis"] else size for axis, size in enumerate(tensor["shape"])]
+    parts = [np.concatenate(runs).reshape(shape) for runs in slices.values()]
+    return np.concatenate(parts, tensor["axis"])
 
 
 def assert_same_bits(one, other):

@@ -13,7 +13,8 @@ NVCC_OBJECTS := $(filter %.cu.o,$(OBJECTS))
 bundle:
 	@tools/packages.sh install $(PACKAGE_GROUPS)
 	@+$(MAKE_QUIETLY) $(BUILD)/options $(NVCC_OBJECTS)
-	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/relocatable BUNDLE_OF=$(BUILD) ONEDNN=0 $(BUILD)/relocatable/neox
+	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/relocatable BUNDLE_OF=$(BUILD) ONEDNN=0 MPI=0 \
+	    $(BUILD)/relocatable/neox
 	@tools/bundle.sh $(BUILD)/relocatable/neox $(BUILD)/bundle
 
 ifdef BUNDLE_OF

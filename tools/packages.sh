@@ -18,10 +18,13 @@ build   zlib1g-dev       header   zlib.h
 build   libxxhash-dev    header   xxhash.h
 build   libpcre2-dev     header   pcre2.h
 build   libutf8proc-dev  header   utf8proc.h
+mpi     libopenmpi-dev   pkg_config  ompi-c
+mpi     openmpi-bin      program  mpirun
 onednn  libdnnl-dev      header   dnnl.h
 python  python3-venv     module   ensurepip
 python  ca-certificates  file     /etc/ssl/certs
 test    libcmocka-dev    header   cmocka.h
+simulator g++            program  g++
 peers   dict-gcide       file     /usr/share/dictd/gcide.dict.dz
 peers   g++              program  g++
 peers   python3-dev      python_header
@@ -43,6 +46,7 @@ is_present() {
     program) command -v "$2" ;;
     file) test -e "$2" ;;
     header) echo "#include <$2>" | $compiler -DPCRE2_CODE_UNIT_WIDTH=8 -M -x c - ;;
+    pkg_config) pkg-config --exists "${MPI_PACKAGE:-$2}" ;;
     module) python3 -c "import $2" ;;
     python_header) test -e "$(python3 -c 'import sysconfig as s; print(s.get_path("include"))')/Python.h" ;;
     package) dpkg -s "$2" ;;

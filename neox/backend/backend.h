@@ -37,7 +37,7 @@ struct Backend {
     const Operations *run;
     const Runtime *runtime;
     char description[160]; // for the banner: "CPU, 2 threads, AVX-512"
-    bool has_half_precision;
+    bool is_gpu;           // which has memory of its own, and 16-bit arithmetic
     bool rehearsing;
     int64_t scratch_needed; // in bytes: the most that one operation has asked for
     Tensor scratch;

@@ -13,21 +13,24 @@
 #include "backend/tensor.h"
 
 // Element `column` of row `row` is dropped where
-//   random_bits(random_at(key, first_token + row), column) < random_threshold(probability)
+//   random_bits(random_at(key, first_token + first_row + row), column) <
+//   random_threshold(probability)
 // and the rest are divided by 1 - probability. With probability 0 the other fields are unused.
 typedef struct {
     float probability;
     uint64_t key;
     Tensor first_token; // one i64: how many tokens of the run come before this micro-batch
+    int64_t first_row;  // where the operation's rows begin within the micro-batch
 } Dropout;
 
-// output[token] = words[ids[token]] + positions[token % sequence_length]
+// output[token] = words[ids[token] - first_id] + positions[token % sequence_length]
+// An id that `words` has no row for adds nothing.
 typedef struct {
     Tensor ids;         // i32 [tokens, 1]
     Variable words;     // [vocabulary, hidden]
     Variable positions; // [sequence_length or more, hidden]; optional
     Variable output;    // [tokens, hidden]
-    int64_t sequence_length;
+    int64_t sequence_length, first_id;
 } Embedding;
 
 // A layer's contribution to the residual stream.
@@ -93,13 +96,26 @@ typedef struct {
 } Rotary;
 
 // output = dropout(softmax(causal(query . key / sqrt(head_size)))) * value, within each sample.
-// Head `h` drops with the key random_at(dropout.key, h); a row is a query, a column a key position.
+// Head `h` drops with the key random_at(dropout.key, first_head + h); a row is a query, a column a
+// key position.
 typedef struct {
     Heads qkv;
     Variable output;    // [tokens, heads * head_size]
     Tensor log_sum_exp; // f32 [samples * heads, sequence_length]
     Dropout dropout;
+    int64_t first_head;
 } Attention;
+
+// How several ranks share an output layer; {0} if one has all of it. For each piece of the tokens,
+// a rank sums up its own logits as a log-sum-exp and the label's logit, or 0 if it does not have
+// the label.
+typedef struct {
+    int64_t vocabulary, first_id; // the whole, and where this rank's rows begin
+    int rank, ranks;
+    // Fills in the other ranks' rows of `summaries`, f32 [ranks, 2 * the piece's tokens].
+    void (*gather)(const void *context, Tensor summaries);
+    const void *context;
+} VocabularySplit;
 
 // The output layer and the cross-entropy, in pieces, so that the whole logits never exist. Where
 // input.gradient is present, this is also the backward pass of loss_weight * the summed loss.
@@ -109,7 +125,13 @@ typedef struct {
     Tensor labels;      // i32 [tokens, 1]; a negative one is masked
     Tensor loss_weight; // one f32
     Tensor loss_sum;    // one f64, which is added to
+    VocabularySplit split;
 } OutputLoss;
+
+// total += addend, both f32
+typedef struct {
+    Tensor total, addend;
+} Accumulate;
 
 typedef struct {
     Tensor input; // f32
@@ -148,6 +170,7 @@ typedef struct {
     OPERATION(attention_forward, Attention)                                                        \
     OPERATION(attention_backward, Attention)                                                       \
     OPERATION(output_loss, OutputLoss)                                                             \
+    OPERATION(accumulate, Accumulate)                                                              \
     OPERATION(sum_squares, SumSquares)                                                             \
     OPERATION(adam, Adam)
 

@@ -2,7 +2,12 @@
 #ifndef NEOX_BASE_LOG_H
 #define NEOX_BASE_LOG_H
 
+#include <stdbool.h>
+
 #include "base/macros.h"
+
+// While it is on, only errors are printed.
+void log_set_quiet(bool quiet);
 
 void log_info(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_notice(const char *format, ...) PRINTF_LIKE(1, 2);  // "note: ..."

@@ -130,6 +130,9 @@ static Stripes stripes_of(const StoredTensor *tensor, Span slice) {
     int64_t inner = 1;
     for (int axis = tensor->axis + 1; axis < tensor->shape.dimensions; axis++)
         inner *= tensor->shape.sizes[axis];
+    int64_t all = shape_elements(&tensor->shape);
+    if (span_length(slice) == tensor->shape.sizes[tensor->axis]) // the stripes join up
+        return (Stripes){0, all, all};
     return (Stripes){slice.begin * inner, span_length(slice) * inner,
                      tensor->shape.sizes[tensor->axis] * inner};
 }
@@ -236,14 +239,23 @@ bool checkpoint_match(const Checkpoint *checkpoint, const ParameterTable *parame
     return check_no_other_weights(checkpoint, parameters, error);
 }
 
-static bool load_tensor(Checkpoint *checkpoint, const ModelState *state, StateChunk chunk,
-                        Error *error) {
-    StoredTensor *tensor = find_state(checkpoint, &state->parameters->rows[chunk.row], chunk.kind);
-    int64_t elements = shape_elements(&tensor->shape);
-    for (chunk.first = 0; chunk.first < elements; chunk.first += chunk.count) {
-        chunk.count = min_i64(TENSOR_CHUNK_ELEMENTS, elements - chunk.first);
-        if (!checkpoint_read(checkpoint, tensor, chunk.first, chunk.count, chunk.values, error) ||
-            !state->transfer(state->context, &chunk, error))
+static bool load_holding(Checkpoint *checkpoint, const ModelState *state, StateChunk chunk,
+                         Error *error) {
+    Holding holding = state->holdings[chunk.holding];
+    const Parameter *parameter = &state->parameters->rows[holding.row];
+    StoredTensor *tensor = find_state(checkpoint, parameter, chunk.kind);
+    for (chunk.first = holding.range.begin; chunk.first < holding.range.end;
+         chunk.first += chunk.count) {
+        chunk.count = min_i64(TENSOR_CHUNK_ELEMENTS, holding.range.end - chunk.first);
+        for (int64_t done = 0; done < chunk.count;) {
+            Span run =
+                parameter_run(parameter, holding.slice, chunk.first + done, chunk.count - done);
+            if (!checkpoint_read(checkpoint, tensor, run.begin, span_length(run),
+                                 chunk.values + done, error))
+                return false;
+            done += span_length(run);
+        }
+        if (!state->transfer(state->context, &chunk, error))
             return false;
     }
     return true;
@@ -253,8 +265,8 @@ bool checkpoint_load(Checkpoint *checkpoint, const ModelState *state, Error *err
     bool ok = checkpoint_match(checkpoint, state->parameters, state->kind_count, error);
     float *values = memory_new(TENSOR_CHUNK_ELEMENTS, sizeof *values);
     for (int kind = 0; ok && kind < state->kind_count; kind++)
-        for (int64_t row = 0; ok && row < state->parameters->count; row++)
-            ok = load_tensor(checkpoint, state, (StateChunk){row, kind, .values = values}, error);
+        for (int64_t i = 0; ok && i < state->holding_count; i++)
+            ok = load_holding(checkpoint, state, (StateChunk){i, kind, .values = values}, error);
     free(values);
     return ok;
 }

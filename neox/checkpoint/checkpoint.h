@@ -20,11 +20,18 @@ typedef enum {
     STATE_KIND_COUNT
 } StateKind;
 
-// A run of one tensor's elements, in row-major order and in host memory.
+// The part of a parameter that one rank writes or reads. It is not empty.
 typedef struct {
     int64_t row; // of the parameter table
+    Span slice;  // along parameter_axis
+    Span range;  // of that slice's elements, in row-major order
+} Holding;
+
+// A run of a holding's elements, in host memory.
+typedef struct {
+    int64_t holding;
     StateKind kind;
-    int64_t first;
+    int64_t first; // counted like the holding's range
     int64_t count; // at most TENSOR_CHUNK_ELEMENTS
     float *values;
 } StateChunk;
@@ -32,14 +39,16 @@ typedef struct {
 // The trainer's memory, as a checkpoint sees it.
 typedef struct {
     const ParameterTable *parameters;
+    const Holding *holdings; // in a save, all the ranks' together cover each element once
+    int64_t holding_count;
     int kind_count; // 1 for the weights alone; STATE_KIND_COUNT for both moments too
     // Fills the chunk's values during a save, and takes them during a load.
     bool (*transfer)(void *context, const StateChunk *chunk, Error *error);
     void *context;
 } ModelState;
 
-// Writes SAVE/global_stepN and points SAVE/latest at it. A failure or a crash at any moment leaves
-// the checkpoints that were there. The record stays the caller's.
+// Together: writes SAVE/global_stepN and points SAVE/latest at it. A failure or a crash at any
+// moment leaves the checkpoints that were there. The record stays the caller's.
 bool checkpoint_save(const char *save, const RunRecord *record, const ModelState *state,
                      Error *error);
 
@@ -62,7 +71,7 @@ void checkpoint_close(Checkpoint *checkpoint); // harmless on {0} and after a fa
 bool checkpoint_match(const Checkpoint *checkpoint, const ParameterTable *parameters,
                       int kind_count, Error *error);
 
-// Matches, then hands over every chunk, checked against its checksums.
+// Matches, then hands over every chunk of the holdings, checked against its checksums.
 bool checkpoint_load(Checkpoint *checkpoint, const ModelState *state, Error *error);
 
 // Reads any run of a tensor's elements. Only the blocks that it touches are read, and each is

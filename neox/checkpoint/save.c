@@ -1,4 +1,5 @@
-// The writing half of checkpoint.h. One process writes every tensor as a single piece.
+// The writing half of checkpoint.h. Each rank writes its holdings into files of its own, and tells
+// rank 0 their checksums; rank 0 writes the manifest and publishes the folder.
 #include <assert.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -8,96 +9,136 @@
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/save_folder.h"
+#include "comm/job.h"
 
 static_assert((int)TENSOR_CHUNK_ELEMENTS == (int)BLOCK_ELEMENTS, "each chunk gets one checksum");
 
 enum {
     WEIGHTS_FILE,
-    OPTIMIZER_FILE
+    OPTIMIZER_FILE,
+    FILES_PER_RANK
 };
 
-static const char *const file_names[] = {"weights.safetensors", "optimizer.safetensors"};
-
-static StoredTensor describe_tensor(const Parameter *parameter, StateKind kind) {
-    StoredTensor tensor = {
-        .name = checkpoint_tensor_name(parameter->name, kind),
-        .shape = shape_of_parameter(parameter),
-        .pieces = memory_new(1, sizeof(Piece)),
-        .piece_count = 1,
-    };
-    *tensor.pieces = (Piece){
-        .file = kind == STATE_WEIGHTS ? WEIGHTS_FILE : OPTIMIZER_FILE,
-        .key = string_format("%s", tensor.name),
-        .slice = {0, tensor.shape.sizes[0]},
-        .range = {0, shape_elements(&tensor.shape)},
-    };
-    tensor.pieces->blocks = memory_new((size_t)piece_block_count(tensor.pieces), sizeof(Block));
-    return tensor;
+static int file_of(StateKind kind) {
+    return kind == STATE_WEIGHTS ? WEIGHTS_FILE : OPTIMIZER_FILE;
 }
 
-// The whole manifest but its checksums. The tensors are ordered by kind, then by row.
-static Manifest describe(const RunRecord *record, const ModelState *state) {
-    const ParameterTable *table = state->parameters;
-    Manifest manifest = {
-        .record = {record->step, json_incref(record->config), json_incref(record->tokenizer),
-                   json_incref(record->trainer)},
-        .files = memory_new(COUNT_OF(file_names), sizeof(char *)),
-        .file_count = state->kind_count > 1 ? 2 : 1,
-        .tensors = memory_new((size_t)(state->kind_count * table->count), sizeof(StoredTensor)),
-    };
-    for (size_t i = 0; i < manifest.file_count; i++)
-        manifest.files[i] = string_format("%s", file_names[i]);
-    for (int kind = 0; kind < state->kind_count; kind++)
-        for (int64_t row = 0; row < table->count; row++)
-            manifest.tensors[manifest.tensor_count++] = describe_tensor(&table->rows[row], kind);
-    return manifest;
+static char *file_name(int file, int rank) {
+    const char *stem = file == WEIGHTS_FILE ? "weights" : "optimizer";
+    return job()->size == 1 ? string_format("%s.safetensors", stem)
+                            : string_format("%s-%05d.safetensors", stem, rank);
 }
+
+// What a rank tells of each piece that it has written. The checksums of its blocks follow.
+typedef struct {
+    Holding holding;
+    int64_t kind, rank;
+} Receipt;
 
 typedef struct {
     const ModelState *state;
-    Manifest *manifest;
-    size_t first_tensor; // the manifest's index of the file's first
+    StateKind first_kind;
+    Text *receipts;
 } FileContents;
 
 static bool fill_chunk(void *context, size_t tensor, int64_t first, int64_t count, float *values,
                        Error *error) {
     const FileContents *contents = context;
     const ModelState *state = contents->state;
-    int64_t index = (int64_t)(contents->first_tensor + tensor), rows = state->parameters->count;
-    StateChunk chunk = {index % rows, (StateKind)(index / rows), first, count, values};
+    int64_t index = (int64_t)tensor % state->holding_count;
+    Receipt receipt = {state->holdings[index],
+                       contents->first_kind + (int64_t)tensor / state->holding_count, job()->rank};
+    StateChunk chunk = {index, (StateKind)receipt.kind, receipt.holding.range.begin + first, count,
+                        values};
     if (!state->transfer(state->context, &chunk, error))
         return false;
-    Block *blocks = contents->manifest->tensors[index].pieces->blocks;
-    blocks[first / BLOCK_ELEMENTS].checksum = XXH64(values, (size_t)count * sizeof *values, 0);
+    if (first == 0)
+        text_append(contents->receipts, &receipt, sizeof receipt);
+    uint64_t checksum = XXH64(values, (size_t)count * sizeof *values, 0);
+    text_append(contents->receipts, &checksum, sizeof checksum);
     return true;
 }
 
-static bool write_file(Manifest *manifest, size_t file, const ModelState *state, const char *folder,
+static NamedShape describe_piece(const ModelState *state, Holding holding, StateKind kind) {
+    const Parameter *parameter = &state->parameters->rows[holding.row];
+    bool is_whole = span_length(holding.range) == parameter_elements(parameter);
+    return (NamedShape){checkpoint_tensor_name(parameter->name, kind),
+                        is_whole ? shape_of_parameter(parameter)
+                                 : (Shape){1, {span_length(holding.range)}}};
+}
+
+static bool write_file(const char *folder, int file, const ModelState *state, Text *receipts,
                        Error *error) {
-    size_t rows = (size_t)state->parameters->count;
-    FileContents contents = {state, manifest, file == WEIGHTS_FILE ? 0 : rows};
-    size_t count = file == WEIGHTS_FILE ? rows : manifest->tensor_count - rows;
-    NamedShape *tensors = memory_new(count, sizeof *tensors);
-    for (size_t i = 0; i < count; i++) {
-        const StoredTensor *tensor = &manifest->tensors[contents.first_tensor + i];
-        tensors[i] = (NamedShape){tensor->pieces->key, tensor->shape};
-    }
+    FileContents contents = {state, file == WEIGHTS_FILE ? STATE_WEIGHTS : STATE_FIRST_MOMENT,
+                             receipts};
+    NamedShape *tensors = memory_new(state->kind_count * state->holding_count, sizeof *tensors);
+    size_t count = 0;
+    for (int kind = 0; kind < state->kind_count; kind++)
+        for (int64_t i = 0; file_of(kind) == file && i < state->holding_count; i++)
+            tensors[count++] = describe_piece(state, state->holdings[i], kind);
     TensorSource source = {tensors, count, DTYPE_F32, .fill = fill_chunk, .context = &contents};
-    char *path = string_format("%s/%s", folder, manifest->files[file]);
-    bool ok = safetensors_write(path, &source, error);
-    free(path);
+    char *name = file_name(file, job()->rank), *path = string_format("%s/%s", folder, name);
+    bool ok = count == 0 || safetensors_write(path, &source, error);
+    for (size_t i = 0; i < count; i++)
+        free((char *)tensors[i].name);
     free(tensors);
+    free(name);
+    free(path);
     return ok;
 }
 
-static bool write_folder(const char *folder, const RunRecord *record, const ModelState *state,
-                         Error *error) {
+// With no pieces yet. The tensors are ordered by kind, then by row.
+static Manifest describe(const RunRecord *record, const ModelState *state) {
+    const ParameterTable *table = state->parameters;
+    Manifest manifest = {
+        .record = {record->step, json_incref(record->config), json_incref(record->tokenizer),
+                   json_incref(record->trainer)},
+        .files = memory_new((size_t)job()->size * FILES_PER_RANK, sizeof(char *)),
+        .tensors = memory_new((size_t)(state->kind_count * table->count), sizeof(StoredTensor)),
+    };
+    for (int i = 0; i < job()->size * FILES_PER_RANK; i++)
+        manifest.files[manifest.file_count++] = file_name(i % FILES_PER_RANK, i / FILES_PER_RANK);
+    for (int kind = 0; kind < state->kind_count; kind++)
+        for (const Parameter *row = table->rows; row < table->rows + table->count; row++)
+            manifest.tensors[manifest.tensor_count++] =
+                (StoredTensor){checkpoint_tensor_name(row->name, kind), shape_of_parameter(row),
+                               parameter_axis(row)};
+    return manifest;
+}
+
+static int in_order(const void *first, const void *second) {
+    const Piece *a = first, *b = second;
+    int64_t gap = a->slice.begin != b->slice.begin ? a->slice.begin - b->slice.begin
+                                                   : a->range.begin - b->range.begin;
+    return (gap > 0) - (gap < 0);
+}
+
+static void add_pieces(Manifest *manifest, int64_t rows, const Text *receipts) {
+    for (const char *next = receipts->data; next < receipts->data + receipts->length;) {
+        Receipt receipt = *(const Receipt *)next;
+        const uint64_t *checksums = (const uint64_t *)(next + sizeof receipt);
+        StoredTensor *tensor = &manifest->tensors[receipt.kind * rows + receipt.holding.row];
+        Piece piece = {receipt.rank * FILES_PER_RANK + file_of(receipt.kind),
+                       string_format("%s", tensor->name), receipt.holding.slice,
+                       receipt.holding.range};
+        piece.blocks = memory_new(piece_block_count(&piece), sizeof(Block));
+        for (int64_t i = 0; i < piece_block_count(&piece); i++)
+            piece.blocks[i].checksum = *checksums++;
+        tensor->pieces = memory_resize(tensor->pieces, tensor->piece_count + 1, sizeof piece);
+        tensor->pieces[tensor->piece_count++] = piece;
+        next = (const char *)checksums;
+    }
+    for (size_t i = 0; i < manifest->tensor_count; i++)
+        qsort(manifest->tensors[i].pieces, manifest->tensors[i].piece_count, sizeof(Piece),
+              in_order);
+}
+
+static bool write_manifest(const char *folder, const RunRecord *record, const ModelState *state,
+                           const Text *receipts, Error *error) {
     Manifest manifest = describe(record, state);
-    bool ok = true;
-    for (size_t file = 0; ok && file < manifest.file_count; file++)
-        ok = write_file(&manifest, file, state, folder, error);
+    add_pieces(&manifest, state->parameters->count, receipts);
     char *path = string_format("%s/" MANIFEST_NAME, folder);
-    ok = ok && manifest_write(&manifest, path, error);
+    bool ok = manifest_write(&manifest, path, error);
     free(path);
     manifest_free(&manifest);
     return ok;
@@ -105,15 +146,25 @@ static bool write_folder(const char *folder, const RunRecord *record, const Mode
 
 bool checkpoint_save(const char *save, const RunRecord *record, const ModelState *state,
                      Error *error) {
-    char *staged = save_folder_stage(save, record->step, error);
-    if (!staged)
-        return false;
-    bool ok = write_folder(staged, record, state, error) &&
-              save_folder_publish(save, record->step, error);
-    if (!ok) {
+    bool is_first = job()->rank == 0;
+    char *staged = save_folder_staging_path(save, record->step);
+    Text own = {0}, all = {0};
+    bool ok = job_agree(!is_first || save_folder_stage(save, record->step, error), error) &&
+              job_agree(write_file(staged, WEIGHTS_FILE, state, &own, error) &&
+                            write_file(staged, OPTIMIZER_FILE, state, &own, error),
+                        error);
+    if (ok) {
+        all = job_gather(own.data, own.length);
+        ok = job_agree(!is_first || (write_manifest(staged, record, state, &all, error) &&
+                                     save_folder_publish(save, record->step, error)),
+                       error);
+    }
+    if (!ok && is_first) {
         Error ignored; // the first error is the one to report, and the next save tries this again
         folder_remove(staged, &ignored);
     }
+    text_free(&own);
+    text_free(&all);
     free(staged);
     return ok;
 }

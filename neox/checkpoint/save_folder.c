@@ -213,12 +213,16 @@ static bool clear_leftovers(const char *save, Error *error) {
     return ok;
 }
 
-char *save_folder_stage(const char *save, int64_t step, Error *error) {
-    char *staged = step_path(save, step, PARTIAL);
-    if (folder_create(save, error) && clear_leftovers(save, error) && folder_create(staged, error))
-        return staged;
+char *save_folder_staging_path(const char *save, int64_t step) {
+    return step_path(save, step, PARTIAL);
+}
+
+bool save_folder_stage(const char *save, int64_t step, Error *error) {
+    char *staged = save_folder_staging_path(save, step);
+    bool ok =
+        folder_create(save, error) && clear_leftovers(save, error) && folder_create(staged, error);
     free(staged);
-    return NULL;
+    return ok;
 }
 
 // Two renames replace a folder, because cluster file systems cannot exchange two names at once.

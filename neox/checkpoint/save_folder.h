@@ -30,9 +30,10 @@ bool save_folder_prune(const char *save, int64_t step, int64_t keep, const int64
                        size_t spared_count, Error *error);
 
 // The two halves of publishing, which checkpoint_save calls. The first clears away what a crashed
-// save has left and returns the path of an empty folder to fill, which the caller frees; NULL if it
-// fails. The second makes that folder global_stepN, and the latest.
-char *save_folder_stage(const char *save, int64_t step, Error *error);
+// save has left and makes an empty folder at the staging path, which the caller frees. The second
+// makes that folder global_stepN, and the latest.
+char *save_folder_staging_path(const char *save, int64_t step);
+bool save_folder_stage(const char *save, int64_t step, Error *error);
 bool save_folder_publish(const char *save, int64_t step, Error *error);
 
 #endif

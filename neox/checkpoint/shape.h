@@ -35,16 +35,8 @@ typedef struct {
 
 ShapeLabel shape_label(const Shape *shape);
 
-typedef struct {
-    int64_t begin, end; // `end` is excluded
-} Span;
-
 // False unless `json` is [begin, end] with 0 <= begin <= end.
 bool span_from_json(const json_t *json, Span *span);
 json_t *span_to_json(Span span);
-
-static inline int64_t span_length(Span span) {
-    return span.end - span.begin;
-}
 
 #endif

@@ -129,7 +129,8 @@ bool command_run(const Command *command, int count, char **words, Error *error) 
         }
     }
     size_t flag_count = count_flags(command);
-    Arguments arguments = {command, {0}, memory_new(flag_count, sizeof(Words))};
+    Arguments arguments = {
+        command, {(const char **)words, count}, {0}, memory_new(flag_count, sizeof(Words))};
     bool ok =
         parse(&arguments, count, words, error)
             ? command->run(&arguments, error)
@@ -146,6 +147,18 @@ Words flag_words(const Arguments *arguments, const char *name) {
     const Flag *flag = find_flag(arguments->command, name);
     assert(flag && "a command asked for a flag that it does not declare");
     return arguments->values[flag - arguments->command->flags];
+}
+
+Words command_words(const Arguments *arguments, const char *without) {
+    Words words = {0}, dropped = flag_words(arguments, without);
+    add_word(&words, arguments->command->name);
+    for (size_t i = 0, seen = 0; i < arguments->words.count; i++) {
+        if (seen < dropped.count && arguments->words.items[i] == dropped.items[seen])
+            seen++;
+        else
+            add_word(&words, arguments->words.items[i]);
+    }
+    return words;
 }
 
 bool flag_given(const Arguments *arguments, const char *name) {

@@ -33,6 +33,7 @@ typedef struct Command Command;
 
 typedef struct {
     const Command *command;
+    Words words; // all of them, after the command's name
     Words operands;
     Words *values; // one per flag of the command
 } Arguments;
@@ -51,6 +52,9 @@ struct Command {
 
 // Parses the words after the command's name and runs it, or prints its --help.
 bool command_run(const Command *command, int count, char **words, Error *error);
+
+// The command's name and its words, but for one switch. The caller frees the items.
+Words command_words(const Arguments *arguments, const char *without);
 
 // Each takes the name of one of the command's flags.
 bool flag_given(const Arguments *arguments, const char *name);

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "backend/cuda/cuda.h"
 #include "base/memory.h"
+#include "comm/job.h"
 
 bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
                            Error *error) {
@@ -16,8 +18,12 @@ bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Co
         iteration = string_format("iteration=%s", flag_text(arguments, "--iteration"));
         overrides[count++] = iteration;
     }
-    ConfigSources sources = {arguments->operands.items, arguments->operands.count, overrides, count,
-                             flag_text(arguments, "--conf-dir")};
+    ConfigSources sources = {arguments->operands.items,
+                             arguments->operands.count,
+                             overrides,
+                             count,
+                             flag_text(arguments, "--conf-dir"),
+                             {job_launched_ranks(), cuda_count_devices}};
     bool ok = config_load(&sources, purpose, config, error);
     free(iteration);
     free(overrides);

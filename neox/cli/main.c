@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/command.h"
+#include "comm/job.h"
 
 static const Command *const commands[] = {
     &train_command,
@@ -73,11 +74,21 @@ static bool flush_results(Error *error) {
            fail_errno(error, ERROR_RUN, "cannot write to standard output");
 }
 
+// A failure that every rank knows of is told once; one of a rank's own is told by that rank.
+static void report(const Error *error) {
+    fflush(stdout);
+    if (job()->size > 1 && !job_failed_together())
+        log_error("rank %d: %s", job()->rank, error->message);
+    else if (job()->rank == 0 && error->message[0])
+        (error->kind == ERROR_STOPPED ? log_info : log_error)("%s", error->message);
+}
+
 int main(int argc, char **argv) {
     Error error = {0};
-    if (dispatch(argc, argv, &error) && flush_results(&error))
-        return 0;
-    fflush(stdout);
-    (error.kind == ERROR_STOPPED ? log_info : log_error)("%s", error.message);
-    return (int)error.kind;
+    bool ok = dispatch(argc, argv, &error) && flush_results(&error);
+    if (!ok)
+        report(&error);
+    int status = ok ? 0 : (int)error.kind;
+    job_leave(status);
+    return status;
 }

@@ -65,6 +65,7 @@ bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *co
     size_t root_count = sources->file_count + sources->override_count;
     Node *roots = memory_new(root_count, sizeof *roots), *root = roots;
     Draft draft = open_draft(config, "command line", false);
+    draft.machine = sources->machine;
     Text names = {0};
     bool is_whole = true;
     for (size_t i = 0; i < sources->file_count; i++) {
@@ -124,6 +125,9 @@ bool config_set_vocabulary(Config *config, int64_t tokenizer_size, Error *error)
         return fail_input(error, "the tokenizer has %" PRId64 " tokens; it must have 1 to %" PRId64,
                           tokenizer_size, largest);
     int64_t padded = round_up(tokenizer_size, multiple);
+    if (padded < config->parallel.model_parallel_size)
+        return fail_input(error, "%s: model_parallel_size is larger than the vocabulary; lower it",
+                          config_where(config, "model_parallel_size"));
     Origin *origin = &config->record->origins[index];
     if (origin->where && config->model.padded_vocab_size != padded)
         log_notice("%s: padded_vocab_size has no effect; the tokenizer makes it %" PRId64,

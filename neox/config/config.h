@@ -15,12 +15,19 @@
 #include "base/text.h"
 #include "config/schema.h"
 
+// What the number of ranks follows from, where the config leaves it out. {0} knows nothing.
+typedef struct {
+    int64_t launched_ranks; // if this process is one of a launcher's
+    int (*count_gpus)(void);
+} Machine;
+
 typedef struct {
     const char *const *files;
     size_t file_count;
     const char *const *overrides; // "KEY=VALUE", applied last and in order
     size_t override_count;
     const char *folder; // if not NULL, relative file names are found in it
+    Machine machine;
 } ConfigSources;
 
 // Decides which keys are required.
@@ -62,6 +69,15 @@ static inline int64_t model_rotary_channels(const ModelConfig *model) {
     if (model->pos_emb != POSITION_KIND_ROTARY)
         return 0;
     return (int64_t)((double)model_head_size(model) * model->rotary_pct);
+}
+
+static inline int64_t parallel_stages(const ParallelConfig *parallel) {
+    return max_i64(parallel->pipe_parallel_size, 1);
+}
+
+// The number of data-parallel ranks.
+static inline int64_t parallel_replicas(const ParallelConfig *parallel) {
+    return parallel->global_num_gpus / (parallel->model_parallel_size * parallel_stages(parallel));
 }
 
 // Reads `split` as the shares of training, validation and test, which it does not normalize.

@@ -33,6 +33,7 @@ typedef struct {
     Config *config;
     const char *name; // of its sources together, for a problem that has no line
     bool is_stored;   // it was resolved before, perhaps by another version
+    Machine machine;
     const Node *given[CONFIG_KEY_COUNT];
     bool invalid[CONFIG_KEY_COUNT];
     Claim claims[CONFIG_KEY_COUNT]; // a map's is that of its first key

@@ -7,30 +7,12 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "config/draft.h"
+#include "config/rules.h"
 
 // Leaves room to multiply a count of elements by their bytes and by a few copies.
 #define MAX_PRODUCT 0x1p56
 
-static bool is_given(const Draft *draft, const char *key) {
-    return draft->given[key_index(key)];
-}
-
-static bool is_valid(const Draft *draft, const char *key) {
-    return !draft->invalid[key_index(key)];
-}
-
-static const char *where(const Draft *draft, const char *key) {
-    return config_where(draft->config, key);
-}
-
-static void mark_derived(Draft *draft, const char *key, const char *rule) {
-    draft->config->record->origins[key_index(key)].rule = rule;
-}
-
-// Sets an integer key, unless the value is beyond its range: then the key `blamed` is rejected.
-static void derive(Draft *draft, const char *key, int64_t value, const char *rule,
-                   const char *blamed) {
+void derive(Draft *draft, const char *key, int64_t value, const char *rule, const char *blamed) {
     const Key *row = &config_keys[key_index(key)];
     if ((double)value < row->minimum || (double)value > row->maximum) {
         draft_reject(draft, blamed, "that makes %s %" PRId64 " (%s), which must be %s", key, value,
@@ -41,8 +23,7 @@ static void derive(Draft *draft, const char *key, int64_t value, const char *rul
     mark_derived(draft, key, rule);
 }
 
-// For a key that works, but that the rest of this config leaves with nothing to do.
-static void note_unused(Draft *draft, const char *key) {
+void note_unused(Draft *draft, const char *key) {
     size_t index = key_index(key);
     const char *fallback = config_keys[index].fallback;
     const Node *node = draft->given[index];
@@ -154,42 +135,6 @@ static void derive_schedule(Draft *draft) {
                fraction > 0 ? "train_iters * lr_decay_fraction" : "train_iters", "train_iters");
     else if (span != schedule->lr_decay_iters)
         note_unused(draft, "lr_decay_fraction");
-}
-
-static void derive_batch(Draft *draft) {
-    static const char global_key[] = "train_batch_size",
-                      micro_key[] = "train_micro_batch_size_per_gpu",
-                      steps_key[] = "gradient_accumulation_steps";
-    if (!is_valid(draft, global_key) || !is_valid(draft, micro_key) || !is_valid(draft, steps_key))
-        return;
-    const TrainingConfig *training = &draft->config->training;
-    int64_t global = training->train_batch_size, micro = training->train_micro_batch_size_per_gpu;
-    if (!training->gradient_accumulation_steps && !(global && micro))
-        derive(draft, steps_key, 1, "one micro-batch a step", steps_key);
-    int64_t steps = training->gradient_accumulation_steps;
-
-    if (!global) {
-        if (micro)
-            derive(draft, global_key, micro * steps, "micro-batch * accumulation steps", micro_key);
-    } else if (micro && steps) {
-        if (global != micro * steps)
-            draft_reject(draft, global_key,
-                         "it must equal %s (%" PRId64 ", %s) times %s (%" PRId64
-                         ", %s); remove one of the three",
-                         micro_key, micro, where(draft, micro_key), steps_key, steps,
-                         where(draft, steps_key));
-    } else {
-        const char *known_key = micro ? micro_key : steps_key;
-        int64_t known = max_i64(1, micro ? micro : steps);
-        if (global % known)
-            draft_reject(draft, known_key, "give a divisor of %s (%" PRId64 ", %s)", global_key,
-                         global, where(draft, global_key));
-        else
-            derive(draft, micro ? steps_key : micro_key, global / known,
-                   micro ? "train_batch_size / micro-batch"
-                         : "train_batch_size / accumulation steps",
-                   global_key);
-    }
 }
 
 // The ranges in the schema bound the parameters. These are the products that they leave open.
@@ -347,7 +292,7 @@ void apply_rules(Draft *draft, ConfigPurpose purpose) {
     check_attention(draft);
     derive_mlp_width(draft);
     derive_schedule(draft);
-    derive_batch(draft);
+    derive_layout(draft, purpose);
     check_products(draft);
     derive_data(draft);
     check_tokenizer(draft, purpose);

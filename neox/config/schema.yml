@@ -46,6 +46,9 @@ choices:
     synonyms: {bf16: bfloat16}
   DeviceChoice:
     works: [auto, cpu, cuda]
+  OffloadDevice:
+    works: [none, cpu]
+    unsupported: [nvme]
   CheckpointScale:
     works: [linear, log]
 
@@ -142,12 +145,15 @@ groups:
     cuda_graphs: {type: bool, default: false, help: "On a GPU, record a micro-batch once and replay it, which helps small ones."}
 
   parallel:
-    num_gpus: {type: int, min: 1, max: 1048576, supported: 1, help: Ranks on each node.}
-    global_num_gpus: {type: int, min: 1, max: 1048576, supported: 1, help: Ranks in all.}
-    pipe_parallel_size: {type: int, default: 0, min: 0, max: 4096, supported: 1, help: Pipeline stages; 0 means 1.}
-    virtual_pipe_size: {type: int, default: 1, min: 1, max: 4096, supported: 1, help: Model chunks on each pipeline stage.}
-    model_parallel_size: {type: int, default: 1, min: 1, max: 4096, supported: 1, help: Ranks that share each layer's tensors.}
-    zero_optimization.stage: {field: zero_stage, alias: zero_stage, type: int, default: 0, min: 0, max: 3, help: What data-parallel ranks shard. One rank has nothing to shard.}
+    num_gpus: {type: int, min: 1, max: 65536, help: "Ranks on each machine, on CPUs too."}
+    global_num_gpus: {type: int, min: 1, max: 65536, help: "Ranks in all. If unset: the launcher's, num_gpus, the GPUs here, or as many as the next keys need."}
+    pipe_parallel_size: {type: int, default: 0, min: 0, max: 4096, help: Pipeline stages; 0 means 1.}
+    virtual_pipe_size: {type: int, default: 1, min: 1, max: 4096, help: Model chunks on each pipeline stage; above 1 the schedule is interleaved.}
+    model_parallel_size: {type: int, default: 1, min: 1, max: 4096, help: Ranks that share each layer's tensors.}
+    sequence_parallel: {type: bool, default: false, help: Those ranks also divide the residual stream by token.}
+    zero_optimization.stage: {field: zero_stage, alias: zero_stage, type: int, default: 0, min: 0, max: 3, help: "What data-parallel ranks divide: from 1 the optimizer's state, from 2 gradients, at 3 weights."}
+    zero_optimization.cpu_offload: {field: cpu_offload, type: bool, default: false, help: Keep the optimizer's state in host memory instead of on the GPU.}
+    zero_optimization.offload_optimizer.device: {field: offload_device, type: OffloadDevice, default: none, help: cpu is another way to say cpu_offload.}
 
   checkpoint:
     save: {type: text, help: The folder that checkpoints go in.}
@@ -176,15 +182,15 @@ no_effect:
     [zero_optimization.allgather_partitions, zero_optimization.allgather_bucket_size,
      zero_optimization.overlap_comm, zero_optimization.reduce_scatter,
      zero_optimization.reduce_bucket_size, zero_optimization.contiguous_gradients,
-     zero_optimization.cpu_offload, zero_optimization.load_from_fp32_weights, fp16.auto_cast,
+     zero_optimization.offload_optimizer.pin_memory, zero_optimization.load_from_fp32_weights, fp16.auto_cast,
      data_types, fp32_allreduce, communication_data_type, prescale_gradients,
      gradient_predivide_factor, sparse_gradients, activation_checkpointing, partition_activations,
      contiguous_checkpointing, checkpoint_in_cpu, synchronize_each_layer, checkpoint,
      deepspeed_extra_args, steps_per_print, wall_clock_breakdown, dump_state, flops_profiler,
      comms_logger, csv_monitor]
-  A run is one process:
+  neox arranges and starts its ranks itself:
     [distributed_backend, distributed_timeout, hostfile, master_addr, master_port, no_ssh_check,
-     comment, account, lazy_mpu_init, sequence_parallel, pipe_partition_method, use_shared_fs]
+     comment, account, lazy_mpu_init, pipe_partition_method, use_shared_fs]
   Data is always memory-mapped: [data_impl, num_workers, mmap_warmup]
   There is no random state to save, and checkpoints carry checksums:
     [no_load_rng, no_save_rng, checkpoint_validation_with_forward_pass]

@@ -1,15 +1,18 @@
-// The GPT-NeoX transformer: its tensors, and its forward and backward pass over one micro-batch.
+// One rank's part of the GPT-NeoX transformer: its activations, and its forward and backward
+// passes.
 //
 // Layer 0 is the embedding, layers 1 to num_layers are the blocks, and the last layer is the head.
-// A Model owns no device memory: model_place takes its tensors from the caller's plan.
+// A Model owns no device memory. Its activations come from the caller's plan, and the caller binds
+// its parameters, which need be in place only for the layer that is running.
 #ifndef NEOX_MODEL_MODEL_H
 #define NEOX_MODEL_MODEL_H
 
-#include "backend/backend.h"
 #include "backend/memory_plan.h"
-#include "model/parameters.h"
+#include "model/shards.h"
 
 // What a layer's backward pass needs from its forward pass. The head has only the first three.
+// Under sequence parallelism, the stream and its statistics have only this rank's share of the
+// rows.
 typedef struct {
     Tensor input, input_statistics; // the residual stream on entry
     Tensor normed_input, qkv, log_sum_exp, context;
@@ -17,15 +20,27 @@ typedef struct {
     Tensor mlp_input, expanded, activated;
 } Activations;
 
+// One micro-batch's stay in one chunk.
 typedef struct {
-    Variable parameters[ROLE_COUNT]; // by role; those that the layer lacks are {0}
-    Activations kept;
-} Layer;
+    Tensor ids, labels; // i32 [tokens, 1]; each only where its layer is
+    Tensor first_token; // as in Dropout
+    Activations *kept;  // for each layer of the chunk
+    Tensor stream_gradient;
+
+    // What crosses to other stages. `gradient` arrives as the output's, and leaves as the input's.
+    Tensor input, output, gradient;
+} Slot;
+
+// Consecutive layers that this rank runs.
+typedef struct {
+    Span layers;
+    Slot *slots;
+    int slot_count;
+} Chunk;
 
 // Tensors that are used up at once, so that one of each serves every layer.
 typedef struct {
-    Tensor attention_output, mlp_output; // the embedding borrows the second
-    Tensor stream_gradient;
+    Tensor attention_output, mlp_output;                   // the embedding borrows the second
     Tensor attention_output_gradient, mlp_output_gradient; // with hidden_dropout only
     Tensor normed_input_gradient, mlp_input_gradient;
     Tensor qkv_gradient, context_gradient, expanded_gradient;
@@ -33,51 +48,74 @@ typedef struct {
 
 typedef struct {
     const ModelConfig *config;
-    Backend *backend;
+    const Comm *comm;
     DType precision;
     int64_t samples; // in a micro-batch
-    uint64_t dropout_key;
+    int64_t seed;
+    bool sequence_parallel;
+    int chunk_count;
+} ModelSettings;
 
-    ParameterTable table;
-    Tensor weights, gradients; // [1, table.extent]; the gradients are f32
-    Layer *layers;
+typedef struct {
+    ModelSettings settings;
+    Variable (*parameters)[ROLE_COUNT]; // by layer and role; those that a layer lacks are {0}
+    Chunk *chunks;
     Passing passing;
     Tensor rotary_table;
 } Model;
 
-typedef struct {
-    Tensor ids, labels; // i32 [tokens, 1]
-    Tensor first_token; // as in Dropout
-    Tensor loss_weight; // as in OutputLoss
-    Tensor loss_sum;
-    bool training; // dropout is on, and model_backward will follow
-} MicroBatch;
-
-// The config and the back end must outlive the model.
-Model model_create(const ModelConfig *config, Backend *backend, DType precision, int64_t samples,
-                   int64_t seed);
+// `slot_counts` has, for each chunk, how many micro-batches it holds at once. What the settings
+// point to must outlive the model.
+Model model_create(ModelSettings settings, const int *slot_counts);
 void model_free(Model *model);
 
 void model_place(Model *model, MemoryPlan *plan);
 
-// Fills in the tables that never change, once the tensors are real. The weights are the caller's.
+// Says where a unit's weights, and their fp32 gradients, will be whenever they are used.
+void model_bind(Model *model, const Unit *unit, Variable flat);
+
+// Fills in the tables that never change, once the tensors are real.
 bool model_prepare(const Model *model, Error *error);
 
-// A parameter's part of a flat tensor such as `weights`, in the parameter's own shape.
-Tensor model_slice(Tensor flat, const Parameter *parameter);
-
-// How many blocks keep their activations at one time. The others' are recomputed, a chunk at a
-// time.
-static inline int64_t model_chunk_layers(const ModelConfig *config) {
-    return config->checkpoint_activations
-               ? min_i64(config->checkpoint_num_layers, config->num_layers)
-               : config->num_layers;
+// Of a tensor with a row for each token, the rows of the residual stream that this rank has.
+static inline Tensor model_own_rows(const ModelSettings *settings, Tensor tensor) {
+    Group group =
+        settings->sequence_parallel ? settings->comm->groups[GROUP_TENSOR] : (Group){0, 1};
+    return tensor_rows(tensor, group.rank * tensor.rows / group.size, tensor.rows / group.size);
 }
 
-// Adds the summed loss to batch->loss_sum.
-void model_forward(const Model *model, const MicroBatch *batch);
+// With checkpoint_activations a chunk's blocks go in segments. Only each segment's input is kept,
+// and the rest is recomputed from it.
+static inline int64_t model_segment_position(const ModelConfig *config, const Chunk *chunk,
+                                             int64_t layer) {
+    return (layer - max_i64(chunk->layers.begin, 1)) % config->checkpoint_num_layers;
+}
 
-// Adds to the gradients those of loss_weight times the summed loss.
-void model_backward(const Model *model, const MicroBatch *batch);
+// One micro-batch going through one chunk.
+typedef struct {
+    const Chunk *chunk;
+    const Slot *slot;
+    Tensor loss_weight, loss_sum; // as in OutputLoss
+    bool training;                // dropout is on, and the loss waits for the backward pass
+} Pass;
+
+typedef struct {
+    enum {
+        LAYER_FORWARD,
+        LAYER_RECOMPUTE,
+        LAYER_BACKWARD,
+    } action;
+    int64_t layer;
+} LayerStep;
+
+// These list a pass's steps, which are at most twice the chunk's layers, and return how many. If
+// the pass's forward steps were the last to run, its final segment is `still_in_place`.
+int64_t model_forward_steps(const Chunk *chunk, LayerStep *steps);
+int64_t model_backward_steps(const Model *model, const Chunk *chunk, bool still_in_place,
+                             LayerStep *steps);
+
+// A backward step adds to its layer's gradients those of loss_weight times the summed loss. They
+// are complete for this rank's data, but for those of norms under sequence parallelism.
+void model_run_step(const Model *model, const Pass *pass, LayerStep step);
 
 #endif

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "backend/backend.h"
 #include "base/memory.h"
 
 typedef struct {
@@ -17,10 +16,9 @@ static void add(Builder *builder, const char *name, Parameter row) {
     ParameterTable *table = &builder->table;
     snprintf(row.name, sizeof row.name, "%s%s", builder->prefix, name);
     row.layer = builder->layer;
-    row.offset = table->extent;
+
     table->rows[table->count++] = row;
     table->elements += parameter_elements(&row);
-    table->extent += round_up(parameter_elements(&row), BACKEND_ALIGNMENT / dtype_size(DTYPE_BF16));
 }
 
 // Matrices decay; biases and the gains of norms do not.
@@ -119,4 +117,21 @@ void parameter_table_free(ParameterTable *table) {
 
 int64_t parameter_elements(const Parameter *parameter) {
     return parameter->shape[0] * (parameter->dimensions == 2 ? parameter->shape[1] : 1);
+}
+
+bool role_belongs_to_norm(ParameterRole role) {
+    return role == ROLE_ATTENTION_NORM_GAIN || role == ROLE_ATTENTION_NORM_BIAS ||
+           role == ROLE_MLP_NORM_GAIN || role == ROLE_MLP_NORM_BIAS ||
+           role == ROLE_FINAL_NORM_GAIN || role == ROLE_FINAL_NORM_BIAS;
+}
+
+Span parameter_run(const Parameter *parameter, Span slice, int64_t first, int64_t count) {
+    int64_t columns = parameter_elements(parameter) / parameter->shape[0],
+            width = span_length(slice);
+    if (parameter_axis(parameter) == 0 || width == columns) {
+        int64_t begin = slice.begin * columns + first;
+        return (Span){begin, begin + count};
+    }
+    int64_t begin = first / width * columns + slice.begin + first % width;
+    return (Span){begin, begin + min_i64(count, width - first % width)};
 }

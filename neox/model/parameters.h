@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/span.h"
 #include "config/config.h"
 
 // What a tensor is for. The comments give its name; "layers.N." precedes those of a block.
@@ -58,14 +59,14 @@ typedef struct {
     SplitAxis split_axis;
     Initializer initializer;
     bool decays;
-    int64_t offset; // in elements, where all tensors lie end to end, each one aligned
+
 } Parameter;
 
 typedef struct {
     Parameter *rows; // by layer, then by role
     int64_t count;
     int64_t elements; // "the number of parameters"
-    int64_t extent;   // the same, with the gaps that alignment leaves
+
 } ParameterTable;
 
 // `model` has its padded_vocab_size set.
@@ -73,5 +74,16 @@ ParameterTable parameter_table_create(const ModelConfig *model);
 void parameter_table_free(ParameterTable *table);
 
 int64_t parameter_elements(const Parameter *parameter);
+
+bool role_belongs_to_norm(ParameterRole role);
+
+// The axis that its slices are taken along.
+static inline int parameter_axis(const Parameter *parameter) {
+    return parameter->split_axis == SPLIT_AXIS_SECOND;
+}
+
+// Where a slice's elements from `first` on lie in the whole tensor: as many of them, up to `count`,
+// as are neighbours there too.
+Span parameter_run(const Parameter *parameter, Span slice, int64_t first, int64_t count);
 
 #endif

@@ -1,79 +1,151 @@
-// The order in which a model's operations run.
-#include <string.h>
-
+// The order in which a model's operations run, and where tensor parallelism communicates.
+//
+// Each branch starts with a layer split by its outputs and ends with one split by its inputs, so a
+// rank's result is a partial sum, and so is the gradient that it passes back.
 #include "model/wiring.h"
 
-// Everything that the block's own backward pass needs, which is all but its last product.
-static void block_forward_to_activation(Backend *backend, const Block *block) {
-    const Operations *run = backend->run;
-    run->add_norm_forward(backend, &block->entry);
-    run->linear_forward(backend, &block->qkv);
-    if (tensor_present(block->rotary.table))
-        run->rotary_forward(backend, &block->rotary);
-    run->attention_forward(backend, &block->attention);
-    run->linear_forward(backend, &block->dense);
-    if (tensor_present(block->middle.sum.value))
-        run->add_norm_forward(backend, &block->middle);
-    run->linear_forward(backend, &block->expand);
-    run->bias_activation_forward(backend, &block->activation);
+// Completes a partial sum: all of it, or under sequence parallelism this rank's rows.
+static void join(const Model *model, Tensor tensor) {
+    CollectiveKind kind = model->settings.sequence_parallel ? REDUCE_SCATTER : ALL_REDUCE;
+    comm_run(model->settings.comm, (Collective){kind, GROUP_TENSOR, tensor});
 }
 
-static void block_backward(Backend *backend, const Block *block) {
-    const Operations *run = backend->run;
-    run->linear_backward(backend, &block->contract);
-    run->bias_activation_backward(backend, &block->activation);
-    run->linear_backward(backend, &block->expand);
-    if (tensor_present(block->middle.sum.value))
-        run->add_norm_backward(backend, &block->middle);
-    run->linear_backward(backend, &block->dense);
-    run->attention_backward(backend, &block->attention);
-    if (tensor_present(block->rotary.table))
-        run->rotary_backward(backend, &block->rotary);
-    run->linear_backward(backend, &block->qkv);
-    run->add_norm_backward(backend, &block->entry);
+// Fetches the other ranks' rows, which under sequence parallelism only they have computed.
+static void spread(const Model *model, Tensor tensor) {
+    if (model->settings.sequence_parallel)
+        comm_run(model->settings.comm, (Collective){ALL_GATHER, GROUP_TENSOR, tensor});
 }
 
-void model_forward(const Model *model, const MicroBatch *batch) {
-    Backend *backend = model->backend;
-    Embedding embedding = wire_embedding(model, batch);
-    backend->run->embedding_forward(backend, &embedding);
-    for (int64_t layer = 1; layer <= model->config->num_layers; layer++) {
-        Block block = wire_block(model, batch, layer);
-        block_forward_to_activation(backend, &block);
-        backend->run->linear_forward(backend, &block.contract);
+#define RUN(operation, description)                                                                \
+    model->settings.comm->backend->run->operation(model->settings.comm->backend, description)
+
+// The block's own backward pass has no need of its output.
+static void block_forward(const Model *model, const Block *block, bool with_output) {
+    RUN(add_norm_forward, &block->entry);
+    spread(model, block->qkv.input.value);
+    RUN(linear_forward, &block->qkv);
+    if (tensor_present(block->rotary.table))
+        RUN(rotary_forward, &block->rotary);
+    RUN(attention_forward, &block->attention);
+    RUN(linear_forward, &block->dense);
+    join(model, block->dense.output.value);
+
+    if (tensor_present(block->middle.sum.value))
+        RUN(add_norm_forward, &block->middle);
+    spread(model, block->expand.input.value);
+    RUN(linear_forward, &block->expand);
+    RUN(bias_activation_forward, &block->activation);
+    if (!with_output)
+        return;
+    RUN(linear_forward, &block->contract);
+    join(model, block->contract.output.value);
+}
+
+static void block_backward(const Model *model, const Block *block) {
+    bool sequential = tensor_present(block->middle.sum.value);
+    spread(model, block->contract.output.gradient);
+    RUN(linear_backward, &block->contract);
+    RUN(bias_activation_backward, &block->activation);
+    RUN(linear_backward, &block->expand);
+    join(model, block->expand.input.gradient);
+    if (sequential)
+        RUN(add_norm_backward, &block->middle);
+
+    if (sequential ||
+        block->dense.output.gradient.address != block->contract.output.gradient.address)
+        spread(model, block->dense.output.gradient);
+    RUN(linear_backward, &block->dense);
+    RUN(attention_backward, &block->attention);
+    if (tensor_present(block->rotary.table))
+        RUN(rotary_backward, &block->rotary);
+    RUN(linear_backward, &block->qkv);
+    join(model, block->qkv.input.gradient);
+    RUN(add_norm_backward, &block->entry);
+}
+
+static void run_embedding(const Model *model, const Pass *pass, LayerStep step) {
+    Embedding embedding = wire_embedding(model, pass);
+    if (step.action == LAYER_BACKWARD) {
+        spread(model, embedding.output.gradient);
+        RUN(embedding_backward, &embedding);
+    } else {
+        RUN(embedding_forward, &embedding);
+        join(model, embedding.output.value);
     }
-    Head head = wire_head(model, batch);
-    backend->run->add_norm_forward(backend, &head.entry);
-    backend->run->output_loss(backend, &head.loss);
 }
 
-// Dropout masks are addressed, so this gives the same bits as the first time.
-static void recompute(const Model *model, const MicroBatch *batch, int64_t first, int64_t last) {
-    for (int64_t layer = first; layer <= last; layer++) {
-        Block block = wire_block(model, batch, layer);
-        if (layer == first) { // its input was kept, with the branches before it already added
-            block.entry.residual = block.entry.sum.value;
-            memset(block.entry.branches, 0, sizeof block.entry.branches);
+// The loss makes its own gradients as it goes, so in training it belongs to the backward pass.
+static void run_head(const Model *model, const Pass *pass, LayerStep step) {
+    Head head = wire_head(model, pass);
+    if (step.action == LAYER_BACKWARD) {
+        RUN(output_loss, &head.loss);
+        join(model, head.loss.input.gradient);
+        backend_clear(model->settings.comm->backend, pass->slot->gradient);
+        RUN(add_norm_backward, &head.entry);
+        return;
+    }
+    RUN(add_norm_forward, &head.entry);
+    spread(model, head.loss.input.value);
+    if (!pass->training)
+        RUN(output_loss, &head.loss);
+}
+
+static bool ends_segment(const ModelConfig *config, const Chunk *chunk, int64_t layer) {
+    return model_segment_position(config, chunk, layer + 1) == 0 ||
+           layer + 1 == min_i64(chunk->layers.end, config->num_layers + 1);
+}
+
+// Dropout masks are addressed, so recomputing gives the same bits as the first time.
+static void run_block(const Model *model, const Pass *pass, LayerStep step) {
+    const ModelConfig *config = model->settings.config;
+    if (step.action == LAYER_RECOMPUTE) {
+        Block block = wire_block(model, pass, step.layer,
+                                 model_segment_position(config, pass->chunk, step.layer) == 0);
+        block_forward(model, &block, !ends_segment(config, pass->chunk, step.layer));
+        return;
+    }
+    Block block = wire_block(model, pass, step.layer, false);
+    AddNorm exit = wire_exit(model, pass, step.layer, pass->slot->output);
+    bool ends_chunk = step.layer + 1 == pass->chunk->layers.end;
+    if (step.action == LAYER_FORWARD) {
+        block_forward(model, &block, true);
+        if (ends_chunk)
+            RUN(add_norm_forward, &exit);
+    } else {
+        if (ends_chunk)
+            RUN(add_norm_backward, &exit);
+        block_backward(model, &block);
+    }
+}
+
+void model_run_step(const Model *model, const Pass *pass, LayerStep step) {
+    if (step.layer == 0)
+        run_embedding(model, pass, step);
+    else if (step.layer <= model->settings.config->num_layers)
+        run_block(model, pass, step);
+    else
+        run_head(model, pass, step);
+}
+
+int64_t model_forward_steps(const Chunk *chunk, LayerStep *steps) {
+    for (int64_t layer = chunk->layers.begin; layer < chunk->layers.end; layer++)
+        *steps++ = (LayerStep){LAYER_FORWARD, layer};
+    return span_length(chunk->layers);
+}
+
+int64_t model_backward_steps(const Model *model, const Chunk *chunk, bool still_in_place,
+                             LayerStep *steps) {
+    const ModelConfig *config = model->settings.config;
+    int64_t count = 0;
+    for (int64_t layer = chunk->layers.end - 1; layer >= chunk->layers.begin; layer--) {
+        bool is_block = layer > 0 && layer <= config->num_layers;
+        if (config->checkpoint_activations && is_block && ends_segment(config, chunk, layer)) {
+            int64_t first = layer - model_segment_position(config, chunk, layer);
+            for (int64_t again = first; !still_in_place && again <= layer; again++)
+                steps[count++] = (LayerStep){LAYER_RECOMPUTE, again};
+            still_in_place = false;
         }
-        block_forward_to_activation(model->backend, &block);
-        if (layer < last)
-            model->backend->run->linear_forward(model->backend, &block.contract);
+        steps[count++] = (LayerStep){LAYER_BACKWARD, layer};
     }
-}
-
-void model_backward(const Model *model, const MicroBatch *batch) {
-    Backend *backend = model->backend;
-    int64_t blocks = model->config->num_layers, chunk = model_chunk_layers(model->config);
-    backend_clear(backend, model->passing.stream_gradient);
-    Head head = wire_head(model, batch);
-    backend->run->add_norm_backward(backend, &head.entry);
-    for (int64_t layer = blocks; layer >= 1; layer--) {
-        // The last chunk's activations are still in place.
-        if (layer % chunk == 0 && layer < blocks)
-            recompute(model, batch, layer - chunk + 1, layer);
-        Block block = wire_block(model, batch, layer);
-        block_backward(backend, &block);
-    }
-    Embedding embedding = wire_embedding(model, batch);
-    backend->run->embedding_backward(backend, &embedding);
+    return count;
 }

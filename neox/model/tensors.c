@@ -3,120 +3,165 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "base/random.h"
 #include "model/model.h"
 
-Model model_create(const ModelConfig *config, Backend *backend, DType precision, int64_t samples,
-                   int64_t seed) {
-    return (Model){
-        .config = config,
-        .backend = backend,
-        .precision = precision,
-        .samples = samples,
-        .dropout_key = random_named(seed, "dropout"),
-        .table = parameter_table_create(config),
-        .layers = memory_new(config->num_layers + 2, sizeof(Layer)),
-    };
+Model model_create(ModelSettings settings, const int *slot_counts) {
+    Model model = {settings, memory_new(settings.config->num_layers + 2, sizeof *model.parameters),
+                   memory_new(settings.chunk_count, sizeof(Chunk))};
+    for (int i = 0; i < settings.chunk_count; i++) {
+        Chunk *chunk = &model.chunks[i];
+        *chunk =
+            (Chunk){shards_chunk_layers(settings.config, settings.comm, settings.chunk_count, i),
+                    memory_new(slot_counts[i], sizeof(Slot)), slot_counts[i]};
+        for (Slot *slot = chunk->slots; slot < chunk->slots + chunk->slot_count; slot++)
+            slot->kept = memory_new(span_length(chunk->layers), sizeof(Activations));
+    }
+    return model;
 }
 
 void model_free(Model *model) {
-    parameter_table_free(&model->table);
-    free(model->layers);
+    for (int i = 0; i < model->settings.chunk_count; i++) {
+        for (int slot = 0; slot < model->chunks[i].slot_count; slot++)
+            free(model->chunks[i].slots[slot].kept);
+        free(model->chunks[i].slots);
+    }
+    free(model->chunks);
+    free(model->parameters);
     *model = (Model){0};
 }
 
-Tensor model_slice(Tensor flat, const Parameter *parameter) {
-    int64_t rows = parameter->dimensions == 2 ? parameter->shape[0] : 1;
-    return tensor_view(flat, parameter->offset, rows, parameter_elements(parameter) / rows);
+void model_bind(Model *model, const Unit *unit, Variable flat) {
+    const ModelConfig *config = model->settings.config;
+    for (const Shard *shard = unit->shards; shard < unit->shards + unit->count; shard++) {
+        const Parameter *parameter = shard->parameter;
+        Variable variable = {
+            tensor_view(flat.value, shard->place.begin, shard->rows, shard->columns),
+            tensor_view(flat.gradient, shard->place.begin, shard->rows, shard->columns)};
+        model->parameters[parameter->layer][parameter->role] = variable;
+        if (parameter->role == ROLE_WORD_EMBEDDINGS && !config->no_weight_tying)
+            model->parameters[config->num_layers + 1][ROLE_OUTPUT_WEIGHT] = variable;
+    }
 }
 
-static void place_parameters(Model *model, MemoryPlan *plan) {
-    const ParameterTable *table = &model->table;
-    model->weights = memory_plan_take(plan, MEMORY_WEIGHTS, model->precision, 1, table->extent);
-    model->gradients = memory_plan_take(plan, MEMORY_GRADIENTS, DTYPE_F32, 1, table->extent);
-    for (const Parameter *row = table->rows; row < table->rows + table->count; row++)
-        model->layers[row->layer].parameters[row->role] =
-            (Variable){model_slice(model->weights, row), model_slice(model->gradients, row)};
-    if (!model->config->no_weight_tying)
-        model->layers[model->config->num_layers + 1].parameters[ROLE_OUTPUT_WEIGHT] =
-            model->layers[0].parameters[ROLE_WORD_EMBEDDINGS];
+// Takes tensors from the plan, in the sizes that this rank needs.
+typedef struct {
+    MemoryPlan *plan;
+    const ModelSettings *settings;
+    int64_t tokens, stream_rows;
+    int64_t hidden, own_heads, own_hidden, own_ffn;
+} Placer;
+
+static Tensor take(const Placer *placer, DType dtype, int64_t rows, int64_t columns) {
+    return memory_plan_take(placer->plan, MEMORY_ACTIVATIONS, dtype, rows, columns);
 }
 
-static Tensor per_token(const Model *model, MemoryPlan *plan, DType dtype, int64_t columns) {
-    int64_t tokens = model->samples * model->config->seq_length;
-    return memory_plan_take(plan, MEMORY_ACTIVATIONS, dtype, tokens, columns);
+static Tensor per_token(const Placer *placer, int64_t columns) {
+    return take(placer, placer->settings->precision, placer->tokens, columns);
 }
 
-static Tensor activation(const Model *model, MemoryPlan *plan, int64_t columns) {
-    return per_token(model, plan, model->precision, columns);
+static Tensor stream(const Placer *placer) {
+    return take(placer, placer->settings->precision, placer->stream_rows, placer->hidden);
 }
 
-static Tensor hidden_activation(const Model *model, MemoryPlan *plan) {
-    return activation(model, plan, model->config->hidden_size);
+static Tensor statistics(const Placer *placer) {
+    return take(placer, DTYPE_F32, placer->stream_rows, 2);
 }
 
-// The first norm's tensors, which are all that the head keeps.
-static Activations place_entry(const Model *model, MemoryPlan *plan) {
-    Activations kept = {hidden_activation(model, plan)};
-    kept.input_statistics = per_token(model, plan, DTYPE_F32, 2);
-    kept.normed_input = hidden_activation(model, plan);
-    return kept;
-}
-
-static Activations place_block(const Model *model, MemoryPlan *plan) {
-    const ModelConfig *config = model->config;
-    Activations kept = place_entry(model, plan);
-    kept.qkv = activation(model, plan, 3 * config->hidden_size);
+// All but the input.
+static Activations place_layer(const Placer *placer, bool is_head) {
+    const ModelConfig *config = placer->settings->config;
+    Activations kept = {.input_statistics = statistics(placer)};
+    kept.normed_input = per_token(placer, placer->hidden);
+    if (is_head)
+        return kept;
+    kept.qkv = per_token(placer, 3 * placer->own_hidden);
     kept.log_sum_exp =
-        memory_plan_take(plan, MEMORY_ACTIVATIONS, DTYPE_F32,
-                         model->samples * config->num_attention_heads, config->seq_length);
-    kept.context = hidden_activation(model, plan);
+        take(placer, DTYPE_F32, placer->settings->samples * placer->own_heads, config->seq_length);
+    kept.context = per_token(placer, placer->own_hidden);
     if (!config->gpt_j_residual) {
-        kept.middle = hidden_activation(model, plan);
-        kept.middle_statistics = per_token(model, plan, DTYPE_F32, 2);
+        kept.middle = stream(placer);
+        kept.middle_statistics = statistics(placer);
     }
-    kept.mlp_input = hidden_activation(model, plan);
-    kept.expanded = activation(model, plan, config->ffn_hidden_size);
-    kept.activated = activation(model, plan, config->ffn_hidden_size);
+    kept.mlp_input = per_token(placer, placer->hidden);
+    kept.expanded = per_token(placer, placer->own_ffn);
+    kept.activated = per_token(placer, placer->own_ffn);
     return kept;
 }
 
-// Later chunks reuse the first one's tensors, but for the input that they are recomputed from.
-static void place_layers(Model *model, MemoryPlan *plan) {
-    int64_t blocks = model->config->num_layers, chunk = model_chunk_layers(model->config);
-    for (int64_t block = 0; block < blocks; block++) {
-        Activations *kept = &model->layers[block + 1].kept;
-        *kept = block < chunk ? place_block(model, plan) : model->layers[block % chunk + 1].kept;
-        if (block >= chunk && block % chunk == 0)
-            kept->input = hidden_activation(model, plan);
+// `segment` is the one set of activations that every recomputed segment takes its turn in.
+static void place_layers(const Placer *placer, const Chunk *chunk, Slot *slot,
+                         Activations *segment) {
+    const ModelConfig *config = placer->settings->config;
+    for (int64_t layer = max_i64(chunk->layers.begin, 1); layer < chunk->layers.end; layer++) {
+        Activations *kept = &slot->kept[layer - chunk->layers.begin];
+        bool is_head = layer > config->num_layers;
+        if (is_head || !config->checkpoint_activations) {
+            *kept = place_layer(placer, is_head);
+        } else {
+            int64_t position = model_segment_position(config, chunk, layer);
+            if (!tensor_present(segment[position].qkv)) {
+                segment[position] = place_layer(placer, false);
+                segment[position].input = position > 0 ? stream(placer) : (Tensor){0};
+            }
+            *kept = segment[position];
+        }
+        if (!tensor_present(kept->input))
+            kept->input = stream(placer);
     }
-    model->layers[blocks + 1].kept = place_entry(model, plan);
 }
 
-static void place_passing(Model *model, MemoryPlan *plan) {
-    Passing *passing = &model->passing;
-    passing->attention_output = hidden_activation(model, plan);
-    passing->mlp_output = hidden_activation(model, plan);
-    passing->stream_gradient = hidden_activation(model, plan);
-    if (model->config->hidden_dropout > 0) {
-        passing->attention_output_gradient = hidden_activation(model, plan);
-        passing->mlp_output_gradient = hidden_activation(model, plan);
+static void place_slot(const Placer *placer, const Chunk *chunk, Slot *slot, Activations *segment) {
+    place_layers(placer, chunk, slot, segment);
+    slot->first_token = take(placer, DTYPE_I64, 1, 1);
+    slot->stream_gradient = per_token(placer, placer->hidden);
+    slot->gradient = model_own_rows(placer->settings, slot->stream_gradient);
+    slot->input = slot->kept[0].input;
+    if (chunk->layers.begin == 0)
+        slot->ids = take(placer, DTYPE_I32, placer->tokens, 1);
+    if (chunk->layers.end > placer->settings->config->num_layers + 1)
+        slot->labels = take(placer, DTYPE_I32, placer->tokens, 1);
+    else
+        slot->output = stream(placer);
+}
+
+static void place_passing(const Placer *placer, Passing *passing) {
+    passing->attention_output = per_token(placer, placer->hidden);
+    passing->mlp_output = per_token(placer, placer->hidden);
+    if (placer->settings->config->hidden_dropout > 0) {
+        passing->attention_output_gradient = per_token(placer, placer->hidden);
+        passing->mlp_output_gradient = per_token(placer, placer->hidden);
     }
-    passing->normed_input_gradient = hidden_activation(model, plan);
-    passing->mlp_input_gradient = hidden_activation(model, plan);
-    passing->qkv_gradient = activation(model, plan, 3 * model->config->hidden_size);
-    passing->context_gradient = hidden_activation(model, plan);
-    passing->expanded_gradient = activation(model, plan, model->config->ffn_hidden_size);
+    passing->normed_input_gradient = per_token(placer, placer->hidden);
+    passing->mlp_input_gradient = per_token(placer, placer->hidden);
+    passing->qkv_gradient = per_token(placer, 3 * placer->own_hidden);
+    passing->context_gradient = per_token(placer, placer->own_hidden);
+    passing->expanded_gradient = per_token(placer, placer->own_ffn);
 }
 
 void model_place(Model *model, MemoryPlan *plan) {
-    place_parameters(model, plan);
-    place_layers(model, plan);
-    place_passing(model, plan);
-    int64_t channels = model_rotary_channels(model->config);
-    if (channels > 0)
-        model->rotary_table = memory_plan_take(plan, MEMORY_ACTIVATIONS, DTYPE_F32,
-                                               model->config->seq_length, channels);
+    const ModelSettings *settings = &model->settings;
+    const ModelConfig *config = settings->config;
+    Group tensor = settings->comm->groups[GROUP_TENSOR];
+    int64_t tokens = settings->samples * config->seq_length;
+    Placer placer = {
+        plan,
+        settings,
+        tokens,
+        .stream_rows = settings->sequence_parallel ? tokens / tensor.size : tokens,
+        .hidden = config->hidden_size,
+        .own_heads = config->num_attention_heads / tensor.size,
+        .own_hidden = config->hidden_size / tensor.size,
+        .own_ffn = span_length(span_share(config->ffn_hidden_size, tensor.rank, tensor.size)),
+    };
+    Activations *segment = memory_new(config->num_layers, sizeof *segment);
+    for (Chunk *chunk = model->chunks; chunk < model->chunks + settings->chunk_count; chunk++)
+        for (int slot = 0; slot < chunk->slot_count; slot++)
+            place_slot(&placer, chunk, &chunk->slots[slot], segment);
+    free(segment);
+    place_passing(&placer, &model->passing);
+    if (model_rotary_channels(config) > 0)
+        model->rotary_table =
+            take(&placer, DTYPE_F32, config->seq_length, model_rotary_channels(config));
 }
 
 bool model_prepare(const Model *model, Error *error) {
@@ -129,14 +174,15 @@ bool model_prepare(const Model *model, Error *error) {
     int64_t pairs = table.columns / 2;
     for (int64_t j = 0; j < pairs; j++) {
         // In fp32 on purpose: published weights were trained with angles rounded like this.
-        float frequency = 1 / powf(model->config->rotary_emb_base, (float)j / pairs);
+        float frequency = 1 / powf(model->settings.config->rotary_emb_base, (float)j / pairs);
         for (int64_t position = 0; position < table.rows; position++) {
             float *cosine = values + position * table.columns + j;
             sincosf(position * frequency, cosine + pairs, cosine);
         }
     }
-    backend_upload(model->backend, table, values);
-    bool ok = backend_synchronize(model->backend, error);
+    Backend *backend = model->settings.comm->backend;
+    backend_upload(backend, table, values);
+    bool ok = backend_synchronize(backend, error);
     free(values);
     return ok;
 }

@@ -24,8 +24,13 @@ typedef struct {
     OutputLoss loss;
 } Head;
 
-Embedding wire_embedding(const Model *model, const MicroBatch *batch);
-Block wire_block(const Model *model, const MicroBatch *batch, int64_t layer);
-Head wire_head(const Model *model, const MicroBatch *batch);
+Embedding wire_embedding(const Model *model, const Pass *pass);
+Head wire_head(const Model *model, const Pass *pass);
+
+// If it `has_input`, the branches of the layer before have been added already.
+Block wire_block(const Model *model, const Pass *pass, int64_t layer, bool has_input);
+
+// Adds a layer's branches into `sum` after all, as the last layer of a chunk must.
+AddNorm wire_exit(const Model *model, const Pass *pass, int64_t layer, Tensor sum);
 
 #endif

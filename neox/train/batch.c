@@ -2,13 +2,14 @@
 
 #include <string.h>
 
-bool batch_create(Batch *batch, const Config *config, Backend *backend, Error *error) {
-    *batch = (Batch){config->training.train_batch_size, config->model.seq_length,
-                     config->training.gradient_accumulation_steps, .index = -1};
-    int64_t tokens = batch->samples * batch->length;
+bool batch_create(Batch *batch, const Config *config, const Comm *comm, Error *error) {
+    *batch = (Batch){config->training.gradient_accumulation_steps,
+                     config->training.train_micro_batch_size_per_gpu, config->model.seq_length,
+                     comm->groups[GROUP_DATA], .index = -1};
+    int64_t tokens = batch->micro_batches * batch->samples * batch->length;
     int64_t bytes =
         batch->micro_batches * sizeof(int64_t) + (2 * tokens + batch->length + 1) * sizeof(int32_t);
-    batch->first_tokens = backend_allocate_staging(backend, bytes, error);
+    batch->first_tokens = backend_allocate_staging(comm->backend, bytes, error);
     if (!batch->first_tokens)
         return false;
     batch->ids = (int32_t *)(batch->first_tokens + batch->micro_batches);
@@ -22,22 +23,24 @@ void batch_free(Batch *batch, Backend *backend) {
     *batch = (Batch){0};
 }
 
+// The data ranks take micro-batches in turn.
 bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, Error *error) {
     if (batch->split == split && batch->index == index)
         return true;
     batch->index = -1;
-    int64_t first = index * batch->samples, length = batch->length;
-    for (int64_t sample = 0; sample < batch->samples; sample++) {
-        if (!loader_read(loader, split, first + sample, 1, batch->item, error))
-            return false;
-        memcpy(batch->ids + sample * length, batch->item, length * sizeof(int32_t));
-        memcpy(batch->labels + sample * length, batch->item + 1, length * sizeof(int32_t));
+    int64_t length = batch->length, filled = 0;
+    for (int64_t micro = 0; micro < batch->micro_batches; micro++) {
+        int64_t turn = (index * batch->micro_batches + micro) * batch->data.size + batch->data.rank;
+        batch->first_tokens[micro] = turn * batch->samples * length;
+        for (int64_t sample = 0; sample < batch->samples; sample++, filled += length) {
+            if (!loader_read(loader, split, turn * batch->samples + sample, 1, batch->item, error))
+                return false;
+            memcpy(batch->ids + filled, batch->item, length * sizeof(int32_t));
+            memcpy(batch->labels + filled, batch->item + 1, length * sizeof(int32_t));
+        }
     }
-    for (int64_t micro = 0; micro < batch->micro_batches; micro++)
-        batch->first_tokens[micro] =
-            (first + micro * (batch->samples / batch->micro_batches)) * length;
     batch->counted = 0;
-    for (int64_t i = 0; i < batch->samples * length; i++)
+    for (int64_t i = 0; i < filled; i++)
         batch->counted += batch->labels[i] >= 0;
     batch->split = split;
     batch->index = index;

@@ -1,13 +1,15 @@
-// One global batch in a back end's staging memory, in the form that the model takes.
+// One rank's share of a global batch, in a back end's staging memory and in the form the model
+// takes.
 #ifndef NEOX_TRAIN_BATCH_H
 #define NEOX_TRAIN_BATCH_H
 
-#include "backend/backend.h"
+#include "comm/comm.h"
 #include "data/loader.h"
 
 typedef struct {
-    int64_t samples, length, micro_batches;
-    int32_t *ids, *labels; // [samples, length]
+    int64_t micro_batches, samples, length; // `samples` is of one micro-batch
+    Group data;
+    int32_t *ids, *labels; // [micro_batches * samples, length]
     int64_t *first_tokens; // for each micro-batch, how many tokens of its split come before it
     int64_t counted;       // labels that are not masked
     Split split;
@@ -15,10 +17,10 @@ typedef struct {
     int32_t *item; // room for one sample as the loader gives it
 } Batch;
 
-bool batch_create(Batch *batch, const Config *config, Backend *backend, Error *error);
+bool batch_create(Batch *batch, const Config *config, const Comm *comm, Error *error);
 void batch_free(Batch *batch, Backend *backend);
 
-// Fills it with the split's batch number `index`, from 0, unless it holds that one already.
+// Fills it from the split's batch number `index`, from 0, unless it holds that one already.
 bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, Error *error);
 
 #endif

@@ -1,15 +1,55 @@
 #include "train/optimizer.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-Optimizer optimizer_place(const Model *model, MemoryPlan *plan) {
-    int64_t extent = model->table.extent;
-    Optimizer optimizer = {model->weights};
-    if (model->precision != DTYPE_F32)
-        optimizer.master_weights = memory_plan_take(plan, MEMORY_OPTIMIZER, DTYPE_F32, 1, extent);
-    optimizer.first_moment = memory_plan_take(plan, MEMORY_OPTIMIZER, DTYPE_F32, 1, extent);
-    optimizer.second_moment = memory_plan_take(plan, MEMORY_OPTIMIZER, DTYPE_F32, 1, extent);
+#include "base/memory.h"
+
+enum {
+    OFFLOADED_PIECE = 1 << 22 // elements
+};
+
+static Backend *backend_of(const Optimizer *optimizer) {
+    return optimizer->store->model->settings.comm->backend;
+}
+
+static bool has_master_weights(const Optimizer *optimizer) {
+    return optimizer->store->model->settings.precision != DTYPE_F32;
+}
+
+Optimizer optimizer_create(const OptimizerConfig *config, const Store *store, bool offloaded) {
+    Optimizer optimizer = {config, store, offloaded};
+    optimizer.state = memory_new(store->shards->unit_count, sizeof *optimizer.state);
     return optimizer;
+}
+
+void optimizer_free(Optimizer *optimizer) {
+    free(optimizer->state);
+    *optimizer = (Optimizer){0};
+}
+
+bool optimizer_keeps_on_host(const Optimizer *optimizer, StateKind kind) {
+    return optimizer->offloaded && (kind != STATE_WEIGHTS || has_master_weights(optimizer));
+}
+
+void optimizer_place(Optimizer *optimizer, MemoryPlan *device, MemoryPlan *host) {
+    const Store *store = optimizer->store;
+    for (StateKind kind = 0; kind < STATE_KIND_COUNT; kind++) {
+        bool on_host = optimizer_keeps_on_host(optimizer, kind);
+        int64_t longest = 0;
+        for (int64_t i = 0; i < store->shards->unit_count; i++) {
+            Tensor weights = store->units[i].kept.value;
+            longest = max_i64(longest, weights.columns);
+            optimizer->state[i][kind] =
+                kind == STATE_WEIGHTS && !has_master_weights(optimizer)
+                    ? weights
+                    : memory_plan_take(on_host ? host : device, MEMORY_OPTIMIZER, DTYPE_F32, 1,
+                                       weights.columns);
+        }
+        if (on_host)
+            optimizer->pieces[kind] = memory_plan_take(device, MEMORY_OPTIMIZER, DTYPE_F32, 1,
+                                                       min_i64(longest, OFFLOADED_PIECE));
+    }
 }
 
 AdamStep optimizer_step(const OptimizerConfig *config, double learning_rate, int64_t update,
@@ -22,29 +62,71 @@ AdamStep optimizer_step(const OptimizerConfig *config, double learning_rate, int
     };
 }
 
-void optimizer_update(const Optimizer *optimizer, const OptimizerConfig *config, const Model *model,
-                      Tensor step, Tensor gradient_squares) {
-    Backend *backend = model->backend;
-    backend->run->sum_squares(backend, &(SumSquares){model->gradients, gradient_squares});
-    for (int64_t row = 0; row < model->table.count; row++) {
-        const Parameter *parameter = &model->table.rows[row];
-        double decay = parameter->decays ? config->weight_decay : 0;
-        Adam adam = {
-            .weights = model_slice(optimizer->master_weights, parameter),
-            .gradient = model_slice(model->gradients, parameter),
-            .first_moment = model_slice(optimizer->first_moment, parameter),
-            .second_moment = model_slice(optimizer->second_moment, parameter),
-            .step = step,
-            .gradient_squares = gradient_squares,
-            .beta1 = config->betas[0],
-            .beta2 = config->betas[1],
-            .epsilon = config->eps,
-            .clip = config->gradient_clipping,
-            .decoupled_decay = config->adam_w_mode ? decay : 0,
-            .l2_decay = config->adam_w_mode ? 0 : decay,
-        };
-        if (model->precision != DTYPE_F32)
-            adam.working_copy = model_slice(model->weights, parameter);
-        backend->run->adam(backend, &adam);
+// Neighbouring shards go together, since the gaps between them hold zeros.
+void optimizer_sum_squares(const Optimizer *optimizer, Tensor gradient_squares) {
+    const Store *store = optimizer->store;
+    Backend *backend = backend_of(optimizer);
+    for (const StoredUnit *unit = store->units; unit < store->units + store->shards->unit_count;
+         unit++) {
+        const Shard *shard = unit->unit->shards, *end = shard + unit->unit->count;
+        while (shard < end) {
+            Span run = {shard->place.begin, shard->place.begin};
+            for (; shard < end && !shard->is_copy; shard++)
+                run.end = shard->place.end;
+            shard += shard < end;
+            run = span_overlap(run, unit->share);
+            if (span_length(run) > 0)
+                backend->run->sum_squares(
+                    backend,
+                    &(SumSquares){store_view(unit, unit->kept.gradient, run), gradient_squares});
+        }
+    }
+}
+
+static void update_part(const Optimizer *optimizer, int64_t index, Span part, Adam adam) {
+    Backend *backend = backend_of(optimizer);
+    const StoredUnit *unit = &optimizer->store->units[index];
+    Tensor *const state[STATE_KIND_COUNT] = {&adam.weights, &adam.first_moment,
+                                             &adam.second_moment};
+    void *on_host[STATE_KIND_COUNT] = {NULL};
+    for (StateKind kind = 0; kind < STATE_KIND_COUNT; kind++) {
+        *state[kind] = store_view(unit, optimizer->state[index][kind], part);
+        if (optimizer_keeps_on_host(optimizer, kind)) {
+            on_host[kind] = (void *)state[kind]->address;
+            state[kind]->address = optimizer->pieces[kind].address;
+            backend_upload(backend, *state[kind], on_host[kind]);
+        }
+    }
+    adam.gradient = store_view(unit, unit->kept.gradient, part);
+    if (has_master_weights(optimizer))
+        adam.working_copy = store_view(unit, unit->kept.value, part);
+    backend->run->adam(backend, &adam);
+    for (StateKind kind = 0; kind < STATE_KIND_COUNT; kind++)
+        if (on_host[kind])
+            backend_download(backend, on_host[kind], *state[kind]);
+}
+
+void optimizer_update(const Optimizer *optimizer, Tensor step, Tensor gradient_squares) {
+    const OptimizerConfig *config = optimizer->config;
+    Adam adam = {
+        .step = step,
+        .gradient_squares = gradient_squares,
+        .beta1 = config->betas[0],
+        .beta2 = config->betas[1],
+        .epsilon = config->eps,
+        .clip = config->gradient_clipping,
+    };
+    for (int64_t index = 0; index < optimizer->store->shards->unit_count; index++) {
+        const StoredUnit *unit = &optimizer->store->units[index];
+        for (int i = 0; i < unit->unit->count; i++) {
+            const Shard *shard = &unit->unit->shards[i];
+            *(config->adam_w_mode ? &adam.decoupled_decay : &adam.l2_decay) =
+                shard->parameter->decays ? config->weight_decay : 0;
+            Span whole = span_overlap(shard->place, unit->updated);
+            int64_t piece = optimizer->offloaded ? OFFLOADED_PIECE : span_length(whole);
+            for (int64_t first = whole.begin; first < whole.end; first += piece)
+                update_part(optimizer, index, span_overlap(whole, (Span){first, first + piece}),
+                            adam);
+        }
     }
 }

@@ -1,24 +1,39 @@
-// AdamW over a model's parameters, with its state in fp32.
+// AdamW over the weights that a rank keeps, with its state in fp32.
+//
+// Offloaded state stays in the host's pinned memory, and passes through the device a piece at a
+// time to be updated. So offloading changes no bit, and adds no wait.
 #ifndef NEOX_TRAIN_OPTIMIZER_H
 #define NEOX_TRAIN_OPTIMIZER_H
 
-#include "model/model.h"
+#include "checkpoint/checkpoint.h"
+#include "train/store.h"
 
-// Flat tensors, laid out like the model's weights.
 typedef struct {
-    Tensor master_weights; // the model's own, if it computes in fp32
-    Tensor first_moment, second_moment;
+    const OptimizerConfig *config;
+    const Store *store;
+    bool offloaded;
+    Tensor (*state)[STATE_KIND_COUNT]; // for each unit's `updated` part
+    Tensor pieces[STATE_KIND_COUNT];   // where offloaded state passes through
 } Optimizer;
 
-Optimizer optimizer_place(const Model *model, MemoryPlan *plan);
+// The config and the store must outlive it.
+Optimizer optimizer_create(const OptimizerConfig *config, const Store *store, bool offloaded);
+void optimizer_free(Optimizer *optimizer);
+
+// After the store has been placed. In fp32 the store's own weights are the master weights.
+void optimizer_place(Optimizer *optimizer, MemoryPlan *device, MemoryPlan *host);
+
+// Whether the address of that kind of state is the host's.
+bool optimizer_keeps_on_host(const Optimizer *optimizer, StateKind kind);
 
 // The settings for update number `update`, from 1.
 AdamStep optimizer_step(const OptimizerConfig *config, double learning_rate, int64_t update,
                         double loss_scale);
 
-// Adds the gradient's squared norm to `gradient_squares`, which starts at zero. Then clips, updates
-// unless the norm is not finite, and clears the gradient. `step` holds an AdamStep.
-void optimizer_update(const Optimizer *optimizer, const OptimizerConfig *config, const Model *model,
-                      Tensor step, Tensor gradient_squares);
+// Adds the squares of this rank's share of the gradient: every element is in one rank's share.
+void optimizer_sum_squares(const Optimizer *optimizer, Tensor gradient_squares);
+
+// Clips, updates unless the norm is not finite, and clears the gradient. `step` holds an AdamStep.
+void optimizer_update(const Optimizer *optimizer, Tensor step, Tensor gradient_squares);
 
 #endif

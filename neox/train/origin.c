@@ -114,7 +114,7 @@ void origin_free(Origin *origin) {
 bool origin_restore(Origin *origin, Engine *engine, Error *error) {
     if (origin->kind == ORIGIN_FRESH)
         return state_initialize(engine, error);
-    ModelState state = state_for_loading(engine, origin->kind == ORIGIN_RESUME &&
-                                                     !engine->config->checkpoint.no_load_optim);
-    return checkpoint_load(&origin->checkpoint, &state, error);
+    return state_load(engine, &origin->checkpoint,
+                      origin->kind == ORIGIN_RESUME && !engine->config->checkpoint.no_load_optim,
+                      error);
 }

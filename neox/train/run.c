@@ -1,9 +1,11 @@
 #include "train/run.h"
 
 #include "checkpoint/save_folder.h"
+#include "comm/job.h"
 #include "tokenizer/tokenizer.h"
 #include "train/banner.h"
 #include "train/device.h"
+#include "train/fit.h"
 #include "train/origin.h"
 
 static bool open_data(Run *run, Error *error) {
@@ -20,17 +22,6 @@ static bool open_data(Run *run, Error *error) {
     return run->loader != NULL;
 }
 
-static bool open_engine(Run *run, Error *error) {
-    run->backend = device_open(run->config, error);
-    if (!run->backend)
-        return false;
-    engine_create(&run->engine, run->config, run->backend,
-                  device_precision(run->backend, run->config->precision.precision));
-    return engine_allocate(&run->engine, error) &&
-           batch_create(&run->batches[0], run->config, run->backend, error) &&
-           batch_create(&run->batches[1], run->config, run->backend, error);
-}
-
 // Before any work is done, a folder that cannot be written is a mistake in the config.
 static bool blame_key(const Run *run, const char *key, Error *error) {
     return fail_input(error, "%s: %s: %s", config_where(run->config, key), key, error->message);
@@ -41,9 +32,54 @@ static bool check_save(const Run *run, Error *error) {
     return !save || save_folder_check_writable(save, error) || blame_key(run, "save", error);
 }
 
+// Everything that a rank can find out by itself.
+static bool open_alone(Run *run, Origin *origin, Error *error) {
+    if (!open_data(run, error) || !origin_find(origin, run->config, run->tokenizer, error) ||
+        !check_save(run, error))
+        return false;
+    run->backend = device_open(run->config, error);
+    return run->backend != NULL;
+}
+
+// Machines with separate disks, or unlike hardware, could each be content and still not be one run.
+static bool check_alike(const Run *run, const Origin *origin, Error *error) {
+    const char *const meanings[] = {"checkpoint", "training data", "kind of device"};
+    int64_t own[] = {origin->kind == ORIGIN_FRESH ? -1 : origin->checkpoint.manifest.record.step,
+                     loader_size(run->loader, SPLIT_TRAIN).tokens, run->backend->is_gpu};
+    int64_t first[] = {own[0], own[1], own[2]};
+    job_broadcast(first, sizeof first);
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        if (own[i] != first[i])
+            return fail_input(error,
+                              "its %s is not rank 0's; every machine must see the same folders, "
+                              "and have the same hardware",
+                              meanings[i]);
+    return true;
+}
+
+static bool allocate(Run *run, Error *error) {
+    return engine_allocate(&run->engine, error) &&
+           batch_create(&run->batches[0], run->config, &run->comm, error) &&
+           batch_create(&run->batches[1], run->config, &run->comm, error);
+}
+
+static bool open_engine(Run *run, Error *error) {
+    const ParallelConfig *parallel = &run->config->parallel;
+    Layout layout = {parallel->model_parallel_size, parallel_stages(parallel),
+                     parallel_replicas(parallel)};
+    run->comm = comm_describe(run->backend, layout, job()->rank);
+    if (!comm_connect(&run->comm, error))
+        return false;
+    engine_create(&run->engine, run->config, &run->comm,
+                  device_precision(run->backend, run->config->precision.precision));
+    return job_agree(fit_check(&run->engine, error), error) &&
+           job_agree(allocate(run, error), error);
+}
+
 static bool open_metrics(Run *run, Error *error) {
     int64_t step = run->counters.step;
-    return metrics_open(&run->metrics, run->config->logging.log_dir, step,
+    const char *folder = job()->rank == 0 ? run->config->logging.log_dir : NULL;
+    return metrics_open(&run->metrics, folder, step,
                         step % run->config->training.eval_interval == 0, error) ||
            blame_key(run, "log_dir", error);
 }
@@ -51,16 +87,18 @@ static bool open_metrics(Run *run, Error *error) {
 bool run_open(Run *run, Config *config, Error *error) {
     *run = (Run){config, .saved_step = -1};
     Origin origin = {0};
-    bool ok = open_data(run, error) && origin_find(&origin, config, run->tokenizer, error) &&
-              check_save(run, error) && open_engine(run, error);
+    bool opened = open_alone(run, &origin, error);
+    bool ok = job_agree(opened, error) && opened &&
+              job_agree(check_alike(run, &origin, error), error) && open_engine(run, error);
     if (ok) {
         run->counters = origin.counters;
         loss_scale_start(&run->counters.loss_scale, &config->precision,
-                         run->engine.model.precision);
+                         run->engine.model.settings.precision);
         if (origin.in_save)
             run->saved_step = origin.counters.step;
         banner_print(&run->engine, run->loader, &origin);
-        ok = origin_restore(&origin, &run->engine, error) && open_metrics(run, error);
+        ok = job_agree(origin_restore(&origin, &run->engine, error), error) &&
+             state_publish(&run->engine, error) && job_agree(open_metrics(run, error), error);
     }
     origin_free(&origin);
     return ok;
@@ -68,6 +106,7 @@ bool run_open(Run *run, Config *config, Error *error) {
 
 void run_close(Run *run) {
     metrics_close(&run->metrics);
+    comm_close(&run->comm);
     batch_free(&run->batches[0], run->backend);
     batch_free(&run->batches[1], run->backend);
     engine_free(&run->engine);

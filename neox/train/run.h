@@ -11,6 +11,7 @@ typedef struct {
     json_t *tokenizer; // as checkpoints store it
     Loader *loader;
     Backend *backend;
+    Comm comm;
     Engine engine;
     Batch batches[2]; // the host fills one while the device works on the other
     Metrics metrics;
@@ -18,8 +19,9 @@ typedef struct {
     int64_t saved_step; // the last that `save` holds, or -1
 } Run;
 
-// Makes every check that can be made before step 1, prints the banner, and loads or initializes the
-// model. Completes the config, which must outlive the run. Call run_close whatever it returns.
+// Together: makes every check that can be made before step 1, prints the banner, and loads or
+// initializes the model. Completes the config, which must outlive the run. Call run_close whatever
+// it returns.
 bool run_open(Run *run, Config *config, Error *error);
 void run_close(Run *run);
 

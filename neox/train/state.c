@@ -1,71 +1,142 @@
 #include "train/state.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "model/initial_values.h"
 
-static Tensor chunk_within(const Engine *engine, Tensor flat, const StateChunk *chunk) {
-    int64_t offset = engine->model.table.rows[chunk->row].offset;
-    return tensor_view(flat, offset + chunk->first, 1, chunk->count);
+// A ModelState, with where each of its holdings lies.
+typedef struct {
+    ModelState state;
+    const Engine *engine;
+    struct Location {
+        int64_t unit;
+        int64_t offset; // of the slice's first element, within the unit
+    } * locations;
+} Holdings;
+
+static Tensor chunk_within(const Holdings *holdings, Tensor kept, const StateChunk *chunk) {
+    struct Location at = holdings->locations[chunk->holding];
+    Span part = {at.offset + chunk->first, at.offset + chunk->first + chunk->count};
+    return store_view(&holdings->engine->store.units[at.unit], kept, part);
 }
 
-static Tensor chunk_tensor(const Engine *engine, const StateChunk *chunk) {
-    const Tensor kinds[STATE_KIND_COUNT] = {
-        [STATE_WEIGHTS] = engine->optimizer.master_weights,
-        [STATE_FIRST_MOMENT] = engine->optimizer.first_moment,
-        [STATE_SECOND_MOMENT] = engine->optimizer.second_moment,
-    };
-    return chunk_within(engine, kinds[chunk->kind], chunk);
+static Tensor chunk_tensor(const Holdings *holdings, const StateChunk *chunk) {
+    int64_t unit = holdings->locations[chunk->holding].unit;
+    return chunk_within(holdings, holdings->engine->optimizer.state[unit][chunk->kind], chunk);
 }
 
 static bool fetch_chunk(void *context, const StateChunk *chunk, Error *error) {
-    const Engine *engine = context;
-    backend_download(engine->backend, chunk->values, chunk_tensor(engine, chunk));
+    const Holdings *holdings = context;
+    const Engine *engine = holdings->engine;
+    Tensor tensor = chunk_tensor(holdings, chunk);
+    if (optimizer_keeps_on_host(&engine->optimizer, chunk->kind))
+        memcpy(chunk->values, (const void *)tensor.address, tensor_bytes(tensor));
+    else
+        backend_download(engine->backend, chunk->values, tensor);
     return backend_synchronize(engine->backend, error);
 }
 
 static bool store_chunk(void *context, const StateChunk *chunk, Error *error) {
-    const Engine *engine = context;
-    backend_upload(engine->backend, chunk_tensor(engine, chunk), chunk->values);
-    DType precision = engine->model.precision;
+    const Holdings *holdings = context;
+    const Engine *engine = holdings->engine;
+    Tensor tensor = chunk_tensor(holdings, chunk);
+    if (optimizer_keeps_on_host(&engine->optimizer, chunk->kind))
+        memcpy((void *)tensor.address, chunk->values, tensor_bytes(tensor));
+    else
+        backend_upload(engine->backend, tensor, chunk->values);
+
+    Tensor working = engine->store.units[holdings->locations[chunk->holding].unit].kept.value;
     void *rounded = NULL;
-    if (chunk->kind == STATE_WEIGHTS && precision != DTYPE_F32) {
-        rounded = memory_new(chunk->count, dtype_size(precision));
-        dtype_narrow(precision, chunk->values, rounded, chunk->count);
-        backend_upload(engine->backend, chunk_within(engine, engine->model.weights, chunk),
-                       rounded);
+    if (chunk->kind == STATE_WEIGHTS && working.dtype != DTYPE_F32) {
+        rounded = memory_new(chunk->count, dtype_size(working.dtype));
+        dtype_narrow(working.dtype, chunk->values, rounded, chunk->count);
+        backend_upload(engine->backend, chunk_within(holdings, working, chunk), rounded);
     }
     bool ok = backend_synchronize(engine->backend, error);
     free(rounded);
     return ok;
 }
 
-bool state_initialize(Engine *engine, Error *error) {
-    const Config *config = engine->config;
-    StateChunk chunk = {.values = memory_new(TENSOR_CHUNK_ELEMENTS, sizeof(float))};
-    bool ok = true;
-    for (chunk.row = 0; ok && chunk.row < engine->model.table.count; chunk.row++) {
-        const Parameter *parameter = &engine->model.table.rows[chunk.row];
-        int64_t elements = parameter_elements(parameter);
-        InitialValues source;
-        ok = initial_values_open(&source, &config->model, config->training.seed, parameter, error);
-        for (chunk.first = 0; ok && chunk.first < elements; chunk.first += chunk.count) {
-            chunk.count = min_i64(TENSOR_CHUNK_ELEMENTS, elements - chunk.first);
-            initial_values_read(&source, chunk.first, chunk.count, chunk.values);
-            ok = store_chunk(engine, &chunk, error);
+// To save, a rank's share of the originals; to load, all that it updates.
+static void holdings_list(Holdings *holdings, const Engine *engine, bool saving, int kind_count) {
+    Holding *list = memory_new(engine->shards.shard_count, sizeof *list);
+    *holdings = (Holdings){
+        {&engine->table, list, 0, kind_count, saving ? fetch_chunk : store_chunk, holdings},
+        engine,
+        memory_new(engine->shards.shard_count, sizeof *holdings->locations)};
+    for (int64_t index = 0; index < engine->shards.unit_count; index++) {
+        const StoredUnit *unit = &engine->store.units[index];
+        for (int i = 0; i < unit->unit->count; i++) {
+            const Shard *shard = &unit->unit->shards[i];
+            Span part = span_overlap(shard->place, saving ? unit->share : unit->updated);
+            int64_t offset = shard->place.begin, *count = &holdings->state.holding_count;
+            if (span_length(part) == 0 || (saving && shard->is_copy))
+                continue;
+            holdings->locations[*count] = (struct Location){index, offset};
+            list[(*count)++] = (Holding){shard->parameter - engine->table.rows,
+                                         shard->slice,
+                                         {part.begin - offset, part.end - offset}};
         }
-        initial_values_close(&source);
     }
-    free(chunk.values);
+}
+
+static void holdings_free(Holdings *holdings) {
+    free((void *)holdings->state.holdings);
+    free(holdings->locations);
+}
+
+static bool initialize_holding(Holdings *holdings, StateChunk chunk, Error *error) {
+    const Config *config = holdings->engine->config;
+    Holding holding = holdings->state.holdings[chunk.holding];
+    const Parameter *parameter = &holdings->engine->table.rows[holding.row];
+    InitialValues source;
+    bool ok = initial_values_open(&source, &config->model, config->training.seed, parameter, error);
+    for (chunk.first = holding.range.begin; ok && chunk.first < holding.range.end;
+         chunk.first += chunk.count) {
+        chunk.count = min_i64(TENSOR_CHUNK_ELEMENTS, holding.range.end - chunk.first);
+        for (int64_t done = 0; done < chunk.count;) {
+            Span run =
+                parameter_run(parameter, holding.slice, chunk.first + done, chunk.count - done);
+            initial_values_read(&source, run.begin, span_length(run), chunk.values + done);
+            done += span_length(run);
+        }
+        ok = store_chunk(holdings, &chunk, error);
+    }
+    initial_values_close(&source);
     return ok;
 }
 
-ModelState state_for_saving(Engine *engine) {
-    return (ModelState){&engine->model.table, STATE_KIND_COUNT, fetch_chunk, engine};
+bool state_initialize(Engine *engine, Error *error) {
+    Holdings holdings;
+    holdings_list(&holdings, engine, false, 1);
+    StateChunk chunk = {.values = memory_new(TENSOR_CHUNK_ELEMENTS, sizeof(float))};
+    bool ok = true;
+    for (; ok && chunk.holding < holdings.state.holding_count; chunk.holding++)
+        ok = initialize_holding(&holdings, chunk, error);
+    free(chunk.values);
+    holdings_free(&holdings);
+    return ok;
 }
 
-ModelState state_for_loading(Engine *engine, bool with_optimizer) {
-    return (ModelState){&engine->model.table, with_optimizer ? STATE_KIND_COUNT : 1, store_chunk,
-                        engine};
+bool state_load(Engine *engine, Checkpoint *checkpoint, bool with_optimizer, Error *error) {
+    Holdings holdings;
+    holdings_list(&holdings, engine, false, with_optimizer ? STATE_KIND_COUNT : 1);
+    bool ok = checkpoint_load(checkpoint, &holdings.state, error);
+    holdings_free(&holdings);
+    return ok;
+}
+
+bool state_publish(Engine *engine, Error *error) {
+    store_publish_weights(&engine->store);
+    return backend_synchronize(engine->backend, error);
+}
+
+bool state_save(Engine *engine, const char *save, const RunRecord *record, Error *error) {
+    Holdings holdings;
+    holdings_list(&holdings, engine, true, STATE_KIND_COUNT);
+    bool ok = checkpoint_save(save, record, &holdings.state, error);
+    holdings_free(&holdings);
+    return ok;
 }

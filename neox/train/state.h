@@ -1,13 +1,17 @@
-// Moving an engine's weights and moments to and from the host, a chunk at a time.
+// Moving a rank's weights and moments to and from the host, a chunk at a time.
 #ifndef NEOX_TRAIN_STATE_H
 #define NEOX_TRAIN_STATE_H
 
-#include "checkpoint/checkpoint.h"
 #include "train/engine.h"
 
+// After these two, and before the first step, every rank must call state_publish.
 bool state_initialize(Engine *engine, Error *error);
+bool state_load(Engine *engine, Checkpoint *checkpoint, bool with_optimizer, Error *error);
 
-ModelState state_for_saving(Engine *engine);
-ModelState state_for_loading(Engine *engine, bool with_optimizer);
+// Together: gives each rank the weights that others have read or made.
+bool state_publish(Engine *engine, Error *error);
+
+// Together. Each element is written by one of the ranks that have it.
+bool state_save(Engine *engine, const char *save, const RunRecord *record, Error *error);
 
 #endif

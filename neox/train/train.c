@@ -1,3 +1,5 @@
+// Every rank runs this loop. A failure that only some can see goes through job_agree, so that all
+// stop at the same place; only a device's failure, which may leave the others waiting, does not.
 #include "train/train.h"
 
 #include <inttypes.h>
@@ -8,8 +10,10 @@
 #include "base/log.h"
 #include "checkpoint/save_folder.h"
 #include "checkpoint/save_schedule.h"
+#include "comm/job.h"
 #include "report/progress.h"
 #include "train/learning_rate.h"
+#include "train/replicas.h"
 #include "train/run.h"
 #include "train/state.h"
 #include "train/stop_signal.h"
@@ -21,16 +25,35 @@ static void prefetch(Run *run, int64_t step) {
         batch_read(&run->batches[step % 2], run->loader, SPLIT_TRAIN, step, &ignored);
 }
 
+typedef struct {
+    int64_t samples, tokens; // tokens that count towards the loss
+} Consumed;
+
+// Reads this rank's share of a batch, and counts what all the shares hold.
+static bool read_batch(Run *run, Batch *batch, Split split, int64_t index, Consumed *consumed,
+                       Error *error) {
+    if (!job_agree(batch_read(batch, run->loader, split, index, error), error))
+        return false;
+    const Group *groups = run->comm.groups;
+    bool speaks_for_replica = groups[GROUP_TENSOR].rank == 0 && groups[GROUP_PIPELINE].rank == 0;
+    int64_t counts[] = {speaks_for_replica * batch->micro_batches * batch->samples,
+                        speaks_for_replica * batch->counted};
+    job_sum(counts, COUNT_OF(counts));
+    *consumed = (Consumed){counts[0], counts[1]};
+    return true;
+}
+
 static bool take_step(Run *run, StepReport *report, Error *error) {
     const Config *config = run->config;
     Counters *counters = &run->counters;
     Batch *batch = &run->batches[counters->step % 2];
     double started = clock_seconds();
-    if (!batch_read(batch, run->loader, SPLIT_TRAIN, counters->step, error))
+    Consumed consumed;
+    if (!read_batch(run, batch, SPLIT_TRAIN, counters->step, &consumed, error))
         return false;
 
     double rate = learning_rate_at(&config->schedule, config->optimizer.lr, counters->updates);
-    double scale = loss_scale_factor(&counters->loss_scale), counted = max_i64(batch->counted, 1);
+    double scale = loss_scale_factor(&counters->loss_scale), counted = max_i64(consumed.tokens, 1);
     StepSettings settings = {
         optimizer_step(&config->optimizer, rate, counters->moment_updates + 1, scale),
         scale / counted};
@@ -45,7 +68,7 @@ static bool take_step(Run *run, StepReport *report, Error *error) {
         .loss = sums.loss_sum / counted,
         .learning_rate = rate,
         .gradient_norm = sqrt(sums.gradient_squares) / scale,
-        .tokens_per_second = batch->samples * batch->length / (clock_seconds() - started),
+        .tokens_per_second = consumed.samples * batch->length / (clock_seconds() - started),
         .loss_scale = counters->loss_scale.scale,
         .skipped = !isfinite(sums.gradient_squares),
     };
@@ -62,18 +85,24 @@ static bool evaluate(Run *run, Split split, int64_t number, Error *error) {
     double loss_sum = 0;
     for (int64_t i = 0; i < batches; i++) {
         BatchSums sums;
-        if (!batch_read(batch, run->loader, split, number * batches + i, error))
+        Consumed consumed;
+        if (!read_batch(run, batch, split, number * batches + i, &consumed, error))
             return false;
         engine_submit(&run->engine, batch, NULL);
         if (!engine_wait(&run->engine, &sums, error))
             return false;
         loss_sum += sums.loss_sum;
-        report.samples += batch->samples;
-        report.tokens += batch->counted;
+        report.samples += consumed.samples;
+        report.tokens += consumed.tokens;
     }
     report.loss = loss_sum / report.tokens;
     progress_evaluation(&report);
-    return metrics_write_evaluation(&run->metrics, &report, error);
+    return job_agree(metrics_write_evaluation(&run->metrics, &report, error), error);
+}
+
+static bool prune(const CheckpointConfig *keys, int64_t step, Error *error) {
+    return save_folder_prune(keys->save, step, keys->keep_last_n_checkpoints,
+                             keys->extra_save_iters.items, keys->extra_save_iters.count, error);
 }
 
 static bool save(Run *run, Error *error) {
@@ -83,11 +112,10 @@ static bool save(Run *run, Error *error) {
         return true;
     RunRecord record = {step, config_to_json(run->config), run->tokenizer,
                         counters_to_json(&run->counters)};
-    ModelState state = state_for_saving(&run->engine);
-    bool ok = metrics_sync(&run->metrics, error) &&
-              checkpoint_save(keys->save, &record, &state, error) &&
-              save_folder_prune(keys->save, step, keys->keep_last_n_checkpoints,
-                                keys->extra_save_iters.items, keys->extra_save_iters.count, error);
+    bool ok = job_agree(metrics_sync(&run->metrics, error), error) &&
+              replicas_compare(&run->engine, error) &&
+              state_save(&run->engine, keys->save, &record, error) &&
+              job_agree(job()->rank > 0 || prune(keys, step, error), error);
     json_decref(record.config);
     json_decref(record.trainer);
     if (ok) {
@@ -104,10 +132,13 @@ static bool save_if_scheduled(Run *run, Error *error) {
 // Validation comes before the save, so that a checkpoint's step has nothing left to do.
 static bool advance(Run *run, Progress *progress, Error *error) {
     StepReport report;
-    if (!take_step(run, &report, error) || !metrics_write_step(&run->metrics, &report, error))
+    if (!take_step(run, &report, error))
         return false;
     progress_step(progress, &report);
-    if (!counters_advance(&run->counters, &run->config->precision, report.skipped, error))
+    if (!job_agree(
+            metrics_write_step(&run->metrics, &report, error) &&
+                counters_advance(&run->counters, &run->config->precision, report.skipped, error),
+            error))
         return false;
     int64_t interval = run->config->training.eval_interval;
     if (report.step % interval == 0 &&
@@ -123,17 +154,23 @@ static bool finish(Run *run, Error *error) {
            evaluate(run, SPLIT_TEST, 0, error);
 }
 
-static bool stop_early(Run *run, Error *error) {
+static bool any_rank_was_signalled(void) {
+    int64_t count = stop_signal_received();
+    job_sum(&count, 1);
+    return count > 0;
+}
+
+static bool stop_early(Run *run, bool signalled, Error *error) {
     if (!save(run, error))
         return false;
-    if (!stop_signal_received()) {
+    if (!signalled) {
         log_info("stopping at step %" PRId64 ", as exit_interval asks", run->counters.step);
         return true;
     }
     error_set(error, ERROR_STOPPED,
               "stopped by a signal at step %" PRId64 "; the same command resumes the run",
               run->counters.step);
-    return false;
+    return job_agree(false, error);
 }
 
 static bool run_steps(Run *run, Error *error) {
@@ -152,8 +189,9 @@ static bool run_steps(Run *run, Error *error) {
             timings_start(run->backend);
         int64_t step = run->counters.step;
         bool exit_due = training->exit_interval > 0 && step % training->exit_interval == 0;
-        if (step < training->train_iters && (exit_due || stop_signal_received()))
-            return stop_early(run, error);
+        bool signalled = any_rank_was_signalled();
+        if (step < training->train_iters && (exit_due || signalled))
+            return stop_early(run, signalled, error);
     }
     return finish(run, error);
 }

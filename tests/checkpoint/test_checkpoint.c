@@ -13,6 +13,7 @@ static Parameter rows[] = {
     {"bias", .dimensions = 1, .shape = {3}},
 };
 static const ParameterTable table = {rows, COUNT_OF(rows), 1025 * 1024 + 3};
+static const Holding whole[] = {{0, {0, 1025}, {0, 1025 * 1024}}, {1, {0, 3}, {0, 3}}};
 static const double awkward_reals[] = {0.1 + 0.2, -0.0, 3.0, 1e22, DBL_MAX, DBL_TRUE_MIN};
 
 // Different for every element of every tensor.
@@ -23,7 +24,7 @@ static float value_at(int64_t row, StateKind kind, int64_t index) {
 static bool give(void *context, const StateChunk *chunk, Error *unused) {
     (void)context, (void)unused;
     for (int64_t i = 0; i < chunk->count; i++)
-        chunk->values[i] = value_at(chunk->row, chunk->kind, chunk->first + i);
+        chunk->values[i] = value_at(chunk->holding, chunk->kind, chunk->first + i);
     return true;
 }
 
@@ -32,7 +33,7 @@ static bool count_right_values(void *total, const StateChunk *chunk, Error *unus
     assert_in_range(chunk->count, 1, TENSOR_CHUNK_ELEMENTS);
     for (int64_t i = 0; i < chunk->count; i++)
         *(int64_t *)total +=
-            chunk->values[i] == value_at(chunk->row, chunk->kind, chunk->first + i);
+            chunk->values[i] == value_at(chunk->holding, chunk->kind, chunk->first + i);
     return true;
 }
 
@@ -50,13 +51,13 @@ static bool save_state(const char *save, int64_t step, ModelState state) {
 }
 
 static bool save_step(const char *save, int64_t step, int kind_count) {
-    return save_state(save, step, (ModelState){&table, kind_count, give});
+    return save_state(save, step, (ModelState){&table, whole, COUNT_OF(whole), kind_count, give});
 }
 
 static bool load(int kind_count) {
     Checkpoint checkpoint;
     int64_t right = 0;
-    ModelState state = {&table, kind_count, count_right_values, &right};
+    ModelState state = {&table, whole, COUNT_OF(whole), kind_count, count_right_values, &right};
     bool ok = checkpoint_open_latest(&checkpoint, "save", &error) &&
               checkpoint_load(&checkpoint, &state, &error);
     checkpoint_close(&checkpoint);
@@ -151,7 +152,9 @@ UNIT_TEST(a_killed_save_is_harmless_and_cleared_by_the_next) {
     assert_true(save_step("save", 1, 1));
     pid_t child = fork();
     if (child == 0)
-        _exit(save_state("save", 1, (ModelState){&table, STATE_KIND_COUNT, die_at_the_optimizer}));
+        _exit(save_state(
+            "save", 1,
+            (ModelState){&table, whole, COUNT_OF(whole), STATE_KIND_COUNT, die_at_the_optimizer}));
     assert_int_equal(waitpid(child, NULL, 0), child);
     expect_names("save", "global_step1 global_step1.partial latest");
     assert_true(load(1));

@@ -3,8 +3,8 @@
 #include "checkpoint/save_folder.h"
 
 static void stage(int64_t step, const char *file) {
-    char *staged = save_folder_stage("save", step, &error);
-    assert_non_null(staged);
+    assert_true(save_folder_stage("save", step, &error));
+    char *staged = save_folder_staging_path("save", step);
     char *path = string_format("%s/%s", staged, file);
     assert_true(file_replace(path, "", 0, &error));
     free(path);

@@ -74,8 +74,8 @@ def test_graphs_give_the_same_bits_and_a_failed_capture_falls_back(gpu_run):
     recorded = gpu_run(cuda_graphs=True, **keys)
     printed, counts = counted(recorded)
     assert "without graphs" not in printed
-    assert counts["capture"] == 3  # training, updating and evaluating
-    assert counts["graph launch"] == (8 - 1) + (4 - 1) + (4 - 1)
+    assert counts["capture"] == 4  # forward, backward, updating and evaluating
+    assert counts["graph launch"] == 2 * (8 - 1) + (4 - 1) + (4 - 1)
     assert_same_bits(plain, recorded)
 
     spoiled = gpu_run(cuda_graphs=True, **keys)

@@ -17,49 +17,72 @@ enum {
 
 // A CPU's tensors are in host memory, so the test reads and writes them directly.
 typedef struct {
+    Comm comm;
+    ParameterTable table;
+    Shards shards;
     Model model;
     Tensor memory;
-    int32_t ids[TOKENS + 1];
-    int64_t first_token;
     float loss_weight;
     double loss_sum;
 } Bench;
 
-static Tensor on_host(void *data, DType dtype, int64_t rows) {
-    return (Tensor){(uintptr_t)data, dtype, rows, 1};
+static double run(Bench *bench, bool with_gradients) {
+    const Chunk *chunk = bench->model.chunks;
+    Pass pass = {chunk,
+                 chunk->slots,
+                 {(uintptr_t)&bench->loss_weight, DTYPE_F32, 1, 1},
+                 {(uintptr_t)&bench->loss_sum, DTYPE_F64, 1, 1},
+                 true};
+    bench->loss_sum = 0;
+    bench->loss_weight = with_gradients;
+    LayerStep steps[32];
+    int64_t count = model_forward_steps(chunk, steps);
+    count += model_backward_steps(&bench->model, chunk, true, steps + count);
+    for (int64_t i = 0; i < count; i++)
+        model_run_step(&bench->model, &pass, steps[i]);
+    return bench->loss_sum;
 }
 
-static double run(Bench *bench, bool with_backward) {
-    MicroBatch batch = {
-        on_host(bench->ids, DTYPE_I32, TOKENS),     on_host(bench->ids + 1, DTYPE_I32, TOKENS),
-        on_host(&bench->first_token, DTYPE_I64, 1), on_host(&bench->loss_weight, DTYPE_F32, 1),
-        on_host(&bench->loss_sum, DTYPE_F64, 1),    true};
-    bench->loss_sum = 0;
-    bench->loss_weight = with_backward;
-    model_forward(&bench->model, &batch);
-    if (with_backward)
-        model_backward(&bench->model, &batch);
-    return bench->loss_sum;
+static void place(Bench *bench, MemoryPlan *plan) {
+    model_place(&bench->model, plan);
+    for (const Unit *unit = bench->shards.units;
+         unit < bench->shards.units + bench->shards.unit_count; unit++) {
+        Variable flat = {memory_plan_take(plan, MEMORY_WEIGHTS, DTYPE_F32, 1, unit->extent)};
+        flat.gradient = memory_plan_take(plan, MEMORY_GRADIENTS, DTYPE_F32, 1, unit->extent);
+        model_bind(&bench->model, unit, flat);
+    }
+}
+
+static Variable variable_of(const Bench *bench, int64_t row) {
+    return bench->model.parameters[bench->table.rows[row].layer][bench->table.rows[row].role];
 }
 
 static void set_up(Bench *bench, const ModelConfig *config) {
     Error error;
     Backend *backend = cpu_backend_create(NULL, &error);
-    *bench = (Bench){model_create(config, backend, DTYPE_F32, SAMPLES, 1), .first_token = 90};
+    *bench = (Bench){comm_describe(backend, (Layout){1, 1, 1}, 0), parameter_table_create(config)};
+    bench->shards = shards_create(&bench->table, config, &bench->comm, 1);
+    bench->model = model_create(
+        (ModelSettings){config, &bench->comm, DTYPE_F32, SAMPLES, 1, false, 1}, (int[]){1});
     MemoryPlan plan = memory_plan_dry();
-    model_place(&bench->model, &plan);
+    place(bench, &plan);
     run(bench, true);
     int64_t scratch = backend->scratch_needed;
     assert_true(backend_allocate(backend, plan.total + scratch, &bench->memory, &error));
     plan = memory_plan_over(bench->memory);
-    model_place(&bench->model, &plan);
+    place(bench, &plan);
     backend_end_rehearsal(backend, memory_plan_take(&plan, MEMORY_SCRATCH, DTYPE_U8, 1, scratch));
     backend_clear(backend, bench->memory);
     assert_true(model_prepare(&bench->model, &error));
-    for (int64_t i = 0; i < bench->model.table.extent; i++)
-        ((float *)bench->model.weights.address)[i] = random_uniform(2, i) - 0.5;
-    for (int i = 0; i <= TOKENS; i++)
-        bench->ids[i] = random_at(3, i) % VOCABULARY;
+    for (int64_t row = 0; row < bench->table.count; row++) {
+        Tensor weights = variable_of(bench, row).value;
+        for (int64_t i = 0; i < tensor_elements(weights); i++)
+            ((float *)weights.address)[i] = random_uniform(row, i) - 0.5;
+    }
+    for (int i = 0; i < TOKENS; i++) {
+        ((int32_t *)bench->model.chunks->slots->ids.address)[i] = random_at(3, i) % VOCABULARY;
+        ((int32_t *)bench->model.chunks->slots->labels.address)[i] = random_at(4, i) % VOCABULARY;
+    }
 }
 
 static double loss_moved(Bench *bench, Tensor weights, const float *direction, double distance) {
@@ -87,11 +110,10 @@ static void check_gradients(ModelConfig config) {
     Bench bench;
     set_up(&bench, &config);
     run(&bench, true);
-    for (int64_t row = 0; row < bench.model.table.count; row++) {
-        const Parameter *parameter = &bench.model.table.rows[row];
-        Tensor weights = model_slice(bench.model.weights, parameter);
-        const float *gradient =
-            (const float *)model_slice(bench.model.gradients, parameter).address;
+    for (int64_t row = 0; row < bench.table.count; row++) {
+        const Parameter *parameter = &bench.table.rows[row];
+        Tensor weights = variable_of(&bench, row).value;
+        const float *gradient = (const float *)variable_of(&bench, row).gradient.address;
         double squares = 0;
         for (int64_t i = 0; i < tensor_elements(weights); i++)
             squares += gradient[i] * gradient[i];
@@ -101,13 +123,16 @@ static void check_gradients(ModelConfig config) {
         if (!(fabs(rise / (2 * step) / norm - 1) < 0.01))
             fail_msg("%s: the slope is %g, not %g", parameter->name, rise / (2 * step), norm);
     }
-    backend_release(bench.model.backend, bench.memory);
-    backend_destroy(bench.model.backend);
+    backend_release(bench.comm.backend, bench.memory);
+    backend_destroy(bench.comm.backend);
+    shards_free(&bench.shards);
+    parameter_table_free(&bench.table);
     model_free(&bench.model);
 }
 
 UNIT_TEST(sequential_blocks_with_learned_positions_and_tying) {
-    check_gradients((ModelConfig){.use_bias_in_attn_linear = true, .use_bias_in_mlp = true});
+    check_gradients((ModelConfig){
+        .checkpoint_num_layers = 1, .use_bias_in_attn_linear = true, .use_bias_in_mlp = true});
 }
 
 UNIT_TEST(parallel_blocks_with_rotary_positions_recomputed) {

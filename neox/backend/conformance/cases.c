@@ -53,12 +53,14 @@ static Variable parameter_variable(Trial *trial, const char *name, const char *g
 static Dropout dropout_of(Trial *trial, const Sizes *sizes, uint64_t key) {
     if (sizes->dropout == 0)
         return (Dropout){0};
-    return (Dropout){sizes->dropout, key, scalar(trial, "first token", DTYPE_I64, 5e9)};
+    return (Dropout){sizes->dropout, key, scalar(trial, "first token", DTYPE_I64, 5e9),
+                     sizes->first};
 }
 
 static void embedding(Trial *trial, const Sizes *sizes) {
-    Embedding op = {.sequence_length = sizes->length};
-    op.ids = trial_random(trial, "ids", DTYPE_I32, tokens_of(sizes), 1, 0, sizes->count);
+    Embedding op = {.sequence_length = sizes->length, sizes->first};
+    op.ids = trial_random(trial, "ids", DTYPE_I32, tokens_of(sizes), 1, 0,
+                          sizes->count + 2 * sizes->first);
     op.words = PARAMETER(trial, "words", sizes->count, sizes->width);
     if (!sizes->bare)
         op.positions = PARAMETER(trial, "positions", sizes->length + 2, sizes->width);
@@ -132,20 +134,38 @@ static void attention(Trial *trial, const Sizes *sizes) {
     op.log_sum_exp = trial_tensor(trial, "log-sum-exp", DTYPE_F32, sizes->samples * sizes->count,
                                   sizes->length, NULL);
     op.dropout = dropout_of(trial, sizes, 11);
+    op.dropout.first_row = 0;
+    op.first_head = sizes->first;
     RUN(trial, attention_forward, &op);
     RUN(trial, attention_backward, &op);
+}
+
+// Plays ranks 0 and 2 of three, whose summaries are all zero.
+static void gather_from_neighbours(const void *context, Tensor summaries) {
+    const Trial *trial = context;
+    for (int rank = 0; trial->backend && rank < 3; rank += 2)
+        backend_clear(trial->backend, tensor_rows(summaries, rank, 1));
 }
 
 static void output_loss(Trial *trial, const Sizes *sizes) {
     OutputLoss op = {INPUT(trial, "input", tokens_of(sizes), sizes->width, sizes->range)};
     op.weight = PARAMETER(trial, "weight", sizes->count, sizes->width);
     op.labels = trial_random(trial, "labels", DTYPE_I32, tokens_of(sizes), 1, -sizes->count / 8.0,
-                             sizes->count);
+                             sizes->count + 2 * sizes->first);
+    if (sizes->first)
+        op.split = (VocabularySplit){sizes->count + 2 * sizes->first, sizes->first, 1, 3,
+                                     gather_from_neighbours,          trial};
     op.loss_weight = scalar(trial, "loss weight", DTYPE_F32, 1.5);
     op.loss_sum = scalar(trial, "loss sum", DTYPE_F64, 10);
     if (sizes->bare)
         op.input.gradient = (Tensor){0};
     RUN(trial, output_loss, &op);
+}
+
+static void accumulate(Trial *trial, const Sizes *sizes) {
+    Accumulate op = {trial_random(trial, "total", DTYPE_F32, 1, sizes->width, -1, 1)};
+    op.addend = trial_random(trial, "addend", DTYPE_F32, 1, sizes->width, -1, 1);
+    RUN(trial, accumulate, &op);
 }
 
 // `range` is the loss scale, and an infinite one makes the gradient overflow.
@@ -171,6 +191,7 @@ static void adam(Trial *trial, const Sizes *sizes) {
 const ConformanceCase conformance_cases[] = {
     {"embedding with positions", embedding, 3, 29, .width = 37, .count = 50},
     {"embedding, few words", embedding, 2, 300, .width = 64, .count = 3, .bare = true},
+    {"embedding, part of the words", embedding, 2, 33, .width = 24, .count = 20, .first = 11},
     {"embedding, wide", embedding, 1, 9, .width = 2056, .count = 5000},
 
     {"add_norm after the embedding", add_norm, 3, 23, .width = 37, .count = 1, .extra = 1,
@@ -179,6 +200,8 @@ const ConformanceCase conformance_cases[] = {
      .dropout = 0.1f},
     {"add_norm in place", add_norm, 1, 67, .width = 200, .count = 1, .extra = 2, .in_place = true},
     {"add_norm, norms alone", add_norm, 1, 5, .width = 2600, .count = 2, .in_place = true},
+    {"add_norm, later rows", add_norm, 1, 9, .width = 40, .count = 1, .extra = 1, .dropout = 0.5f,
+     .first = 18},
     {"add_norm, sum alone", add_norm, 1, 9, .width = 3, .extra = 1, .dropout = 0.5f},
 
     {"linear", linear, 2, 64, .width = 64, .count = 192},
@@ -201,15 +224,22 @@ const ConformanceCase conformance_cases[] = {
     {"attention", attention, 2, 128, .width = 32, .count = 2, .range = 2},
     {"attention, ragged", attention, 1, 131, .width = 21, .count = 3, .range = 2},
     {"attention with dropout", attention, 2, 77, .width = 64, .count = 2, .dropout = 0.25f},
+    {"attention, later heads", attention, 1, 20, .width = 16, .count = 2, .dropout = 0.5f,
+     .first = 4},
     {"attention, wide head", attention, 1, 35, .width = 256, .count = 1},
     {"attention, head of 80", attention, 1, 50, .width = 80, .count = 2},
     {"attention, two positions", attention, 3, 2, .width = 8, .count = 2},
 
     {"output_loss", output_loss, 2, 32, .width = 64, .count = 512, .range = 0.5},
     {"output_loss, ragged", output_loss, 3, 91, .width = 75, .count = 203, .range = 0.5},
+    {"output_loss, part of the words", output_loss, 3, 91, .width = 8, .count = 11, .range = 0.5,
+     .first = 5},
     {"output_loss, many words", output_loss, 1, 19, .width = 8, .count = 6301},
     {"output_loss, forward alone, large logits", output_loss, 1, 40, .width = 16, .count = 300,
      .range = 60, .bare = true},
+
+    {"accumulate", accumulate, .width = 70004},
+    {"accumulate, ragged", accumulate, .width = 37},
 
     {"adam, clipped", adam, .width = 70001, .extra = 20, .range = 1},
     {"adam, under the clip, loss scaled", adam, .width = 256, .extra = 100, .range = 1024},

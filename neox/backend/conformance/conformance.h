@@ -21,6 +21,7 @@ struct ConformanceCase {
     double range; // inputs lie within this of zero; 1 if it is left out
     bool bare;    // optional operands are left out
     bool in_place;
+    int64_t first; // the id, head or row that this rank's part begins at
     Nonlinearity function;
 };
 

@@ -14,7 +14,8 @@
 static double dropout_factor(Dropout dropout, int64_t row, int64_t column) {
     if (dropout.probability == 0)
         return 1;
-    uint64_t key = random_at(dropout.key, (uint64_t)AT(dropout.first_token, 0, 0) + row);
+    uint64_t key =
+        random_at(dropout.key, (uint64_t)AT(dropout.first_token, 0, 0) + dropout.first_row + row);
     bool dropped = random_bits(key, column) < random_threshold(dropout.probability);
     return dropped ? 0 : 1 / (1 - (double)dropout.probability);
 }
@@ -33,21 +34,34 @@ static void set_to_zero(Tensor tensor) {
         AT(tensor, 0, i) = 0;
 }
 
+static int64_t word_of(const Embedding *op, int64_t token, bool *found) {
+    int64_t row = (int64_t)AT(op->ids, token, 0) - op->first_id;
+    *found = row >= 0 && row < op->words.value.rows;
+    return row;
+}
+
 REFERENCE(embedding_forward, Embedding) {
-    EACH(token, op->ids.rows)
+    EACH(token, op->ids.rows) {
+        bool found;
+        int64_t word = word_of(op, token, &found);
         EACH(i, op->output.value.columns)
             AT(op->output.value, token, i) =
-                AT(op->words.value, (int64_t)AT(op->ids, token, 0), i) +
+                (found ? AT(op->words.value, word, i) : 0) +
                 or_zero(op->positions.value, token % op->sequence_length, i);
+    }
 }
 
 REFERENCE(embedding_backward, Embedding) {
-    EACH(token, op->ids.rows)
+    EACH(token, op->ids.rows) {
+        bool found;
+        int64_t word = word_of(op, token, &found);
         EACH(i, op->output.value.columns) {
             double gradient = AT(op->output.gradient, token, i);
-            AT(op->words.gradient, (int64_t)AT(op->ids, token, 0), i) += gradient;
+            if (found)
+                AT(op->words.gradient, word, i) += gradient;
             add_if_present(op->positions.gradient, token % op->sequence_length, i, gradient);
         }
+    }
 }
 
 static double normalized(const AddNorm *op, int64_t row, int64_t i) {
@@ -229,7 +243,7 @@ static void attend(const Attention *op, int64_t token, int64_t head, bool backwa
     int64_t position = token % qkv->sequence_length, first = token - position;
     int64_t query = packed_row(qkv, token, head, QUERY), output_row = token * qkv->heads + head;
     Dropout dropout = op->dropout;
-    dropout.key = random_at(dropout.key, head);
+    dropout.key = random_at(dropout.key, op->first_head + head);
     double scale = 1 / sqrt(qkv->head_size), *weights = memory_new(position + 1, sizeof *weights);
 
     EACH(k, position + 1)
@@ -271,23 +285,46 @@ REFERENCE(attention_backward, Attention) {
     attend_everywhere(op, true);
 }
 
+// Another rank's log-sum-exp acts like one more logit, and so joins the scores. Each token is a
+// piece.
+static double token_loss(const OutputLoss *op, int64_t label, double *scores) {
+    int64_t count = op->weight.value.rows;
+    double logit = label >= 0 && label < count ? scores[label] : 0;
+    double *summaries = memory_new(2 * op->split.ranks, sizeof *summaries);
+    if (op->split.ranks > 1)
+        op->split.gather(op->split.context,
+                         (Tensor){(uintptr_t)summaries, DTYPE_F64, op->split.ranks, 2});
+    EACH(rank, op->split.ranks) {
+        if (rank != op->split.rank) {
+            scores[count++] = summaries[2 * rank];
+            logit += summaries[2 * rank + 1];
+        }
+    }
+    free(summaries);
+    return softmax(scores, count) - logit;
+}
+
 REFERENCE(output_loss, OutputLoss) {
     int64_t vocabulary = op->weight.value.rows;
-    double *scores = memory_new(vocabulary, sizeof *scores);
+    double *scores = memory_new(vocabulary + op->split.ranks, sizeof *scores);
     set_to_zero(op->input.gradient);
     EACH(token, op->labels.rows) {
-        int64_t label = (int64_t)AT(op->labels, token, 0);
-        if (label < 0)
+        if (AT(op->labels, token, 0) < 0)
             continue;
+        int64_t label = (int64_t)AT(op->labels, token, 0) - op->split.first_id;
         EACH(id, vocabulary)
             scores[id] = row_product(op->input.value, token, op->weight.value, id);
-        double logit = scores[label];
-        AT(op->loss_sum, 0, 0) += softmax(scores, vocabulary) - logit;
+        AT(op->loss_sum, 0, 0) += token_loss(op, label, scores);
         EACH(id, tensor_present(op->input.gradient) ? vocabulary : 0)
             row_product_backward(op->input, token, op->weight, id,
                                  AT(op->loss_weight, 0, 0) * (scores[id] - (id == label)));
     }
     free(scores);
+}
+
+REFERENCE(accumulate, Accumulate) {
+    EACH(i, tensor_elements(op->total))
+        AT(op->total, 0, i) += AT(op->addend, 0, i);
 }
 
 REFERENCE(sum_squares, SumSquares) {

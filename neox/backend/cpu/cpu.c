@@ -88,8 +88,8 @@ enum {
 static void clear_piece(const void *context, int64_t task, int thread) {
     (void)thread;
     const Tensor *tensor = context;
-    Span span = span_of(task, CLEAR_BYTES, tensor_bytes(*tensor));
-    memset((char *)tensor->address + span.first, 0, span.count);
+    Range range = range_of(task, CLEAR_BYTES, tensor_bytes(*tensor));
+    memset((char *)tensor->address + range.first, 0, range.count);
 }
 
 // On all threads, because the first touch of a page decides which socket's memory holds it.

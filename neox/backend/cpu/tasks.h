@@ -38,11 +38,11 @@ static inline float *scratch_room(Scratch scratch, int thread) {
 // Piece `index` of 0..total, cut into pieces of `size`. The last may be short.
 typedef struct {
     int64_t first, count, end;
-} Span;
+} Range;
 
-static inline Span span_of(int64_t index, int64_t size, int64_t total) {
+static inline Range range_of(int64_t index, int64_t size, int64_t total) {
     int64_t first = index * size, end = min_i64(first + size, total);
-    return (Span){first, end - first, end};
+    return (Range){first, end - first, end};
 }
 
 static inline float *floats(Tensor tensor) {

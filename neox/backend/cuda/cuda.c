@@ -47,6 +47,12 @@ bool cuda_find_device(Error *error) {
                       device.name, device.major, device.minor, OLDEST_ARCHITECTURE);
 }
 
+int cuda_count_devices(void) {
+    Error ignored;
+    int count = 0;
+    return cuda_find_device(&ignored) && cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
 static bool report(const CudaBackend *cuda, Error *error) {
     if (cuda->failed)
         *error = cuda->failure;
@@ -152,8 +158,8 @@ static const Runtime runtime = {
 
 static bool start(CudaBackend *cuda, Error *error) {
     struct cudaDeviceProp device;
-    if (!cuda_check(cuda, cudaGetDeviceProperties(&device, 0), "starting") ||
-        !cuda_check(cuda, cudaSetDevice(0), "starting") ||
+    if (!cuda_check(cuda, cudaGetDeviceProperties(&device, cuda->options.device), "starting") ||
+        !cuda_check(cuda, cudaSetDevice(cuda->options.device), "starting") ||
         !cuda_check(cuda, cudaStreamCreateWithFlags(&cuda->stream, cudaStreamNonBlocking),
                     "starting"))
         return report(cuda, error);
@@ -179,8 +185,7 @@ static bool start(CudaBackend *cuda, Error *error) {
 
 Backend *cuda_backend_create(const CudaOptions *options, Error *error) {
     CudaBackend *cuda = memory_new(1, sizeof *cuda);
-    cuda->backend =
-        (Backend){.run = &cuda_operations, .runtime = &runtime, .has_half_precision = true};
+    cuda->backend = (Backend){.run = &cuda_operations, .runtime = &runtime, .is_gpu = true};
     cuda->options = *options;
     backend_begin_rehearsal(&cuda->backend);
     if (start(cuda, error))

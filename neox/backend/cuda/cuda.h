@@ -9,6 +9,7 @@
 #include "backend/backend.h"
 
 typedef struct {
+    int device; // among the visible ones
     bool use_cudnn;
     bool deterministic; // cuDNN may not use its faster backward pass, whose sums vary in order
     bool exact_dropout; // attention with dropout avoids cuDNN, whose masks are its own
@@ -18,7 +19,10 @@ typedef struct {
 // Whether there is a GPU that this build can use. If not, the error says what is missing.
 bool cuda_find_device(Error *error);
 
-// On the first GPU, once cuda_find_device has succeeded.
+// How many there are, or 0.
+int cuda_count_devices(void);
+
+// Once cuda_find_device has succeeded.
 Backend *cuda_backend_create(const CudaOptions *options, Error *error);
 
 #endif

@@ -157,9 +157,12 @@ static bool agree(const Trial *theirs, const Trial *ours, const AttentionShape *
         double distance = 0, size = 0;
         for (int64_t i = 0; i < tensor_elements(actual->tensor) / (packed ? 3 : 1); i++) {
             int64_t at = packed ? packed_index(shape, i, results[r].part) : i;
-            distance = hypot(distance, actual->values[at] - expected->values[at]);
-            size = hypot(size, expected->values[at]);
+            double gap = actual->values[at] - expected->values[at];
+            distance += gap * gap;
+            size += expected->values[at] * expected->values[at];
         }
+        distance = sqrt(distance);
+        size = sqrt(size);
         if (!(distance <= conformance_tolerance(shape->dtype) * size))
             return fail_run(error, "its %s is off by %.2g of the whole", results[r].name,
                             distance / size);

@@ -101,8 +101,9 @@ void cudnn_passes_run(const CudnnPasses *passes, CudaBackend *cuda, Pass pass,
         int64_t sample = first / heads, head = first % heads;
         place_piece(operation, sample, head, operands);
         if (piece->dropout > 0)
-            cuda_cudnn_seed(&cuda->backend, &operation->dropout, sample * piece->length, head,
-                            operands[OPERAND_SEED], operands[OPERAND_OFFSET]);
+            cuda_cudnn_seed(&cuda->backend, &operation->dropout, sample * piece->length,
+                            operation->first_head + head, operands[OPERAND_SEED],
+                            operands[OPERAND_OFFSET]);
         Error error;
         if (!cudnn_plan_run(passes->plans[pass], operands, workspace, &error))
             cuda_fail(cuda, "cuDNN's attention failed: %s", error.message);

@@ -26,25 +26,30 @@ static void linear_backward(Backend *backend, const Linear *linear) {
 
 // As few pieces as keep the logits within a budget, but at least two. Pieces begin at multiples of
 // 128 tokens, which keeps them aligned and suits the library's tiles.
-static int64_t piece_tokens(int64_t tokens, int64_t stride) {
+static int64_t piece_tokens(int64_t tokens, int64_t vocabulary) {
     const int64_t most_logits = 1 << 28;
-    int64_t pieces = max_i64(2, divide_up(tokens * stride, most_logits));
+    int64_t pieces = max_i64(2, divide_up(tokens * vocabulary, most_logits));
     return min_i64(tokens, round_up(divide_up(tokens, pieces), 128));
 }
 
 static void output_loss(Backend *backend, const OutputLoss *loss) {
     Tensor input = loss->input.value;
     int64_t vocabulary = loss->weight.value.rows, stride = round_up(vocabulary, LOGIT_ALIGNMENT);
-    int64_t piece = piece_tokens(input.rows, stride);
-    int64_t losses_bytes = round_up(input.rows * sizeof(float), BACKEND_ALIGNMENT);
+    // Ranks that share the vocabulary must cut the tokens alike, though their shares may differ.
+    int ranks = loss->split.ranks;
+    int64_t piece =
+        piece_tokens(input.rows, ranks > 1 ? divide_up(loss->split.vocabulary, ranks) : vocabulary);
+    int64_t small_bytes =
+        round_up((input.rows + 2 * ranks * piece) * sizeof(float), BACKEND_ALIGNMENT);
     uintptr_t scratch =
-        backend_scratch(backend, losses_bytes + piece * stride * dtype_size(input.dtype));
-    Tensor losses = {scratch, DTYPE_F32, input.rows, 1};
+        backend_scratch(backend, small_bytes + piece * stride * dtype_size(input.dtype));
+    Tensor summaries = {scratch, DTYPE_F32, ranks, 2 * piece};
+    Tensor losses = tensor_view(summaries, tensor_elements(summaries), input.rows, 1);
     bool with_gradients = tensor_present(loss->input.gradient);
 
     for (int64_t first = 0; first < input.rows; first += piece) {
         int64_t count = min_i64(piece, input.rows - first);
-        Factor logits = {{scratch + losses_bytes, input.dtype, count, vocabulary}, stride};
+        Factor logits = {{scratch + small_bytes, input.dtype, count, vocabulary}, stride};
         Variable rows = {tensor_rows(input, first, count),
                          tensor_rows(loss->input.gradient, first, count)};
         cuda_multiply(cuda_of(backend), &(MatrixProduct){logits, as_is(rows.value),
@@ -55,6 +60,8 @@ static void output_loss(Backend *backend, const OutputLoss *loss) {
                                         tensor_rows(loss->labels, first, count),
                                         with_gradients ? loss->loss_weight : (Tensor){0},
                                         tensor_rows(losses, first, count),
+                                        loss->split,
+                                        tensor_view(summaries, 0, ranks, 2 * count),
                                     });
         if (with_gradients)
             products_backward(backend, rows, loss->weight, logits);
@@ -76,6 +83,7 @@ const Operations cuda_operations = {
     .attention_forward = cuda_attention_forward,
     .attention_backward = cuda_attention_backward,
     .output_loss = output_loss,
+    .accumulate = cuda_accumulate,
     .sum_squares = cuda_sum_squares,
     .adam = cuda_adam,
 };

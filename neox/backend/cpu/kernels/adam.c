@@ -1,4 +1,4 @@
-// The optimizer's two passes over the gradient: its norm, then clip + update + clear in one.
+// Passes over the gradient: adding to it, its norm, and then clip + update + clear in one.
 #include <math.h>
 
 #include "backend/cpu/kernels/kernels.h"
@@ -7,6 +7,19 @@ enum {
     ELEMENTS_PER_TASK = 1 << 16,
     FLOAT_RUN = 1024, // squares summed in fp32 before the sum moves to a double
 };
+
+static void accumulate_piece(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Accumulate *operation = context;
+    Range range = range_of(task, ELEMENTS_PER_TASK, tensor_elements(operation->total));
+    add_floats(floats(operation->total) + range.first, floats(operation->addend) + range.first,
+               range.count);
+}
+
+void KERNEL(accumulate)(Backend *backend, const Accumulate *operation) {
+    run_tasks(backend, divide_up(tensor_elements(operation->total), ELEMENTS_PER_TASK),
+              accumulate_piece, operation);
+}
 
 typedef struct {
     const SumSquares *operation;
@@ -18,12 +31,12 @@ static void square_piece(const void *context, int64_t task, int thread) {
     (void)thread;
     const Squares *squares = context;
     Tensor input = squares->operation->input;
-    Span span = span_of(task, ELEMENTS_PER_TASK, tensor_elements(input));
+    Range range = range_of(task, ELEMENTS_PER_TASK, tensor_elements(input));
     double total = 0;
-    for (int64_t first = span.first; first < span.end; first += FLOAT_RUN) {
+    for (int64_t first = range.first; first < range.end; first += FLOAT_RUN) {
         Vector run = splat(0);
-        for (int64_t i = first; i < min_i64(first + FLOAT_RUN, span.end); i += LANES) {
-            Vector value = load_some(floats(input) + i, span.end - i);
+        for (int64_t i = first; i < min_i64(first + FLOAT_RUN, range.end); i += LANES) {
+            Vector value = load_some(floats(input) + i, range.end - i);
             run += value * value;
         }
         total += sum_lanes(run);
@@ -49,18 +62,18 @@ static void update_piece(const void *context, int64_t task, int thread) {
     (void)thread;
     const Adam adam = *(const Adam *)context;
     const AdamStep step = *(const AdamStep *)adam.step.address;
-    Span span = span_of(task, ELEMENTS_PER_TASK, tensor_elements(adam.weights));
+    Range range = range_of(task, ELEMENTS_PER_TASK, tensor_elements(adam.weights));
     float *weights = floats(adam.weights), *gradients = floats(adam.gradient);
     float *firsts = floats(adam.first_moment), *seconds = floats(adam.second_moment);
 
     double norm = sqrt(*(const double *)adam.gradient_squares.address) * step.gradient_scale;
     if (!isfinite(norm)) {
-        clear_floats(gradients + span.first, span.count);
+        clear_floats(gradients + range.first, range.count);
         return;
     }
     float scale = step.gradient_scale * (adam.clip > 0 ? fmin(1, adam.clip / (norm + 1e-6)) : 1);
-    for (int64_t i = span.first; i < span.end; i += LANES) {
-        int64_t left = span.end - i;
+    for (int64_t i = range.first; i < range.end; i += LANES) {
+        int64_t left = range.end - i;
         Vector weight = load_some(weights + i, left);
         Vector gradient = load_some(gradients + i, left) * scale + adam.l2_decay * weight;
         Vector first = load_some(firsts + i, left), second = load_some(seconds + i, left);

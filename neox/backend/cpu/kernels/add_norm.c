@@ -67,7 +67,7 @@ static void normalize_row(const AddNorm *operation, int64_t row) {
 static void forward_rows(const void *context, int64_t task, int thread) {
     (void)thread;
     const AddNorm *operation = context;
-    Span rows = task_rows(operation->sum.value, task);
+    Range rows = task_rows(operation->sum.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         add_row(operation, row);
         if (tensor_present(operation->statistics))
@@ -128,7 +128,7 @@ static void backward_rows(const void *context, int64_t task, int thread) {
         clear_floats(backward->gain_sums[way] + task * width, width);
         clear_floats(backward->bias_sums[way] + task * width, width);
     }
-    Span rows = task_rows(operation->sum.value, task);
+    Range rows = task_rows(operation->sum.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         if (tensor_present(operation->statistics))
             normalize_row_backward(backward, task, row, scratch_room(backward->scratch, thread));

@@ -31,7 +31,7 @@ typedef struct {
 
 // What each query of a block carries from one tile to the next.
 typedef struct {
-    Span span;
+    Range range;
     Vector peak[QUERY_VECTORS];  // forward, the largest score so far; backward, the log-sum-exp
     Vector total[QUERY_VECTORS]; // forward, the sum of weights so far; backward, output . incoming
     RowKeys row_keys[QUERY_VECTORS];
@@ -59,7 +59,7 @@ static Head open_head(const Work *work, int64_t task, int thread) {
     int64_t length = qkv->sequence_length, size = qkv->head_size, padded = round_up(size, LANES);
     int64_t index = task % qkv->heads, first_token = task / qkv->heads * length;
     Head head = {length, size, padded, first_token, 1 / sqrtf(size), operation->dropout};
-    head.dropout.key = random_at(head.dropout.key, index);
+    head.dropout.key = random_at(head.dropout.key, operation->first_head + index);
     head.qkv = corner(matrix_of(qkv->packed.value), first_token, 3 * index * size);
     head.output = corner(matrix_of(operation->output.value), first_token, index * size);
     if (tensor_present(qkv->packed.gradient)) {
@@ -89,21 +89,21 @@ static Head open_head(const Work *work, int64_t task, int thread) {
 }
 
 static void open_block(const Head *head, int64_t index, QueryBlock *block) {
-    Span span = block->span = span_of(index, QUERIES, head->length);
-    copy_matrix(head->queries_by_channel, transposed(corner(head->qkv, span.first, 0)), head->size,
-                span.count, QUERIES, head->scale * LOG2_E);
+    Range range = block->range = range_of(index, QUERIES, head->length);
+    copy_matrix(head->queries_by_channel, transposed(corner(head->qkv, range.first, 0)), head->size,
+                range.count, QUERIES, head->scale * LOG2_E);
     clear_floats(head->result.data, head->size * QUERIES);
     for (int v = 0; v < QUERY_VECTORS; v++) {
         block->peak[v] = splat(-INFINITY);
         block->total[v] = splat(0);
-        int64_t first_row = head->first_token + span.first + v * LANES;
+        int64_t first_row = head->first_token + range.first + v * LANES;
         block->row_keys[v] = head->dropout.probability > 0
                                  ? dropout_across_rows(&head->dropout, first_row)
                                  : (RowKeys){{0}, {0}};
     }
 }
 
-static void score_tile(const Head *head, Span queries, Span keys) {
+static void score_tile(const Head *head, Range queries, Range keys) {
     multiply(&(Product){head->scores, corner(head->keys, keys.first, 0), head->queries_by_channel,
                         keys.count, QUERIES, head->size, false});
     for (int64_t key = max_i64(keys.first, queries.first + 1); key < keys.end; key++) {
@@ -117,7 +117,7 @@ static void score_tile(const Head *head, Span queries, Span keys) {
 
 // Turns scores into weights relative to the largest score so far, and rescales what was summed
 // under the previous largest.
-static void weigh_tile(const Head *head, QueryBlock *block, Span keys) {
+static void weigh_tile(const Head *head, QueryBlock *block, Range keys) {
     float probability = head->dropout.probability;
     for (int v = 0; v < QUERY_VECTORS; v++) {
         float *scores = head->scores.data + v * LANES, *result = head->result.data + v * LANES;
@@ -146,11 +146,11 @@ static void finish_block(const Head *head, const QueryBlock *block) {
             store(result, load(result) * inverse);
         }
     }
-    Span span = block->span;
-    copy_matrix(corner(head->output, span.first, 0), transposed(head->result), span.count,
+    Range range = block->range;
+    copy_matrix(corner(head->output, range.first, 0), transposed(head->result), range.count,
                 head->size, head->size, 1);
-    for (int64_t i = 0; i < span.count; i++)
-        head->log_sum_exp[span.first + i] =
+    for (int64_t i = 0; i < range.count; i++)
+        head->log_sum_exp[range.first + i] =
             block->peak[i / LANES][i % LANES] / LOG2_E + logf(block->total[i / LANES][i % LANES]);
 }
 
@@ -159,9 +159,9 @@ static void forward_head(const void *context, int64_t task, int thread) {
     for (int64_t index = 0; index * QUERIES < head.length; index++) {
         QueryBlock block;
         open_block(&head, index, &block);
-        for (int64_t tile = 0; tile * KEYS < block.span.end; tile++) {
-            Span keys = span_of(tile, KEYS, block.span.end);
-            score_tile(&head, block.span, keys);
+        for (int64_t tile = 0; tile * KEYS < block.range.end; tile++) {
+            Range keys = range_of(tile, KEYS, block.range.end);
+            score_tile(&head, block.range, keys);
             weigh_tile(&head, &block, keys);
             multiply(&(Product){head.result, transposed(corner(head.values, keys.first, 0)),
                                 head.scores, head.size, QUERIES, keys.count, true});
@@ -172,25 +172,25 @@ static void forward_head(const void *context, int64_t task, int thread) {
 
 static void open_block_backward(const Head *head, int64_t index, QueryBlock *block) {
     open_block(head, index, block);
-    Span span = block->span;
+    Range range = block->range;
     int64_t size = head->size;
-    Matrix incoming = corner(head->output_gradient, span.first, 0);
-    copy_matrix(head->incoming_by_channel, transposed(incoming), size, span.count, QUERIES, 1);
-    copy_matrix(head->incoming, incoming, span.count, size, head->padded_size, 1);
-    copy_matrix(head->queries, corner(head->qkv, span.first, 0), span.count, size,
+    Matrix incoming = corner(head->output_gradient, range.first, 0);
+    copy_matrix(head->incoming_by_channel, transposed(incoming), size, range.count, QUERIES, 1);
+    copy_matrix(head->incoming, incoming, range.count, size, head->padded_size, 1);
+    copy_matrix(head->queries, corner(head->qkv, range.first, 0), range.count, size,
                 head->padded_size, 1);
     for (int64_t i = 0; i < QUERIES; i++) {
-        bool real = i < span.count;
+        bool real = i < range.count;
         block->peak[i / LANES][i % LANES] =
-            real ? head->log_sum_exp[span.first + i] * LOG2_E : INFINITY;
+            real ? head->log_sum_exp[range.first + i] * LOG2_E : INFINITY;
         if (real)
-            block->total[i / LANES][i % LANES] = dot(corner(head->output, span.first + i, 0).data,
+            block->total[i / LANES][i % LANES] = dot(corner(head->output, range.first + i, 0).data,
                                                      corner(incoming, i, 0).data, size);
     }
 }
 
 // Turns scores into probabilities after dropout, and their gradients into those of the scores.
-static void differentiate_tile(const Head *head, const QueryBlock *block, Span keys) {
+static void differentiate_tile(const Head *head, const QueryBlock *block, Range keys) {
     float probability = head->dropout.probability, scale = head->scale;
     for (int v = 0; v < QUERY_VECTORS; v++) {
         float *scores = head->scores.data + v * LANES;
@@ -209,9 +209,9 @@ static void differentiate_tile(const Head *head, const QueryBlock *block, Span k
     }
 }
 
-static void backward_tile(const Head *head, const QueryBlock *block, Span keys) {
-    int64_t size = head->size, queries = block->span.count;
-    score_tile(head, block->span, keys);
+static void backward_tile(const Head *head, const QueryBlock *block, Range keys) {
+    int64_t size = head->size, queries = block->range.count;
+    score_tile(head, block->range, keys);
     multiply(&(Product){head->score_gradients, corner(head->values, keys.first, 0),
                         head->incoming_by_channel, keys.count, QUERIES, size, false});
     differentiate_tile(head, block, keys);
@@ -231,10 +231,10 @@ static void backward_head(const void *context, int64_t task, int thread) {
     for (int64_t index = 0; index * QUERIES < length; index++) {
         QueryBlock block;
         open_block_backward(&head, index, &block);
-        for (int64_t tile = 0; tile * KEYS < block.span.end; tile++)
-            backward_tile(&head, &block, span_of(tile, KEYS, block.span.end));
-        copy_matrix(corner(head.qkv_gradient, block.span.first, 0), transposed(head.result),
-                    block.span.count, size, size, 1);
+        for (int64_t tile = 0; tile * KEYS < block.range.end; tile++)
+            backward_tile(&head, &block, range_of(tile, KEYS, block.range.end));
+        copy_matrix(corner(head.qkv_gradient, block.range.first, 0), transposed(head.result),
+                    block.range.count, size, size, 1);
     }
     copy_matrix(corner(head.qkv_gradient, 0, size), head.key_gradients, length, size, size, 1);
     copy_matrix(corner(head.qkv_gradient, 0, 2 * size), head.value_gradients, length, size, size,

@@ -34,7 +34,7 @@ static void forward_rows(const void *context, int64_t task, int thread) {
     (void)thread;
     const BiasActivation operation = *(const BiasActivation *)context;
     int64_t width = operation.input.value.columns;
-    Span rows = task_rows(operation.input.value, task);
+    Range rows = task_rows(operation.input.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         const float *input = row_of(operation.input.value, row);
         float *output = row_of(operation.output.value, row);
@@ -62,7 +62,7 @@ static void backward_rows(const void *context, int64_t task, int thread) {
     int64_t width = operation.input.value.columns;
     float *bias_sum = backward->bias_sums + task * width;
     clear_floats(bias_sum, width);
-    Span rows = task_rows(operation.input.value, task);
+    Range rows = task_rows(operation.input.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         const float *input = row_of(operation.input.value, row);
         const float *output_gradient = row_of(operation.output.gradient, row);

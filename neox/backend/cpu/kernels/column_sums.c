@@ -14,7 +14,7 @@ static void add_columns(const void *context, int64_t task, int thread) {
     (void)thread;
     const ColumnSums *sums = context;
     int64_t width = sums->total.columns;
-    Span columns = span_of(task, COLUMNS_PER_TASK, width);
+    Range columns = range_of(task, COLUMNS_PER_TASK, width);
     for (int64_t row = 0; row < sums->rows; row++)
         add_floats(floats(sums->total) + columns.first, sums->matrix + row * width + columns.first,
                    columns.count);

@@ -12,7 +12,8 @@ typedef struct {
 } RowKeys;
 
 static inline uint64_t dropout_row_key(const Dropout *dropout, int64_t row) {
-    return random_at(dropout->key, *(const int64_t *)dropout->first_token.address + row);
+    return random_at(dropout->key,
+                     *(const int64_t *)dropout->first_token.address + dropout->first_row + row);
 }
 
 // Every lane in one row.

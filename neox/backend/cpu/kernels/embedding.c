@@ -1,18 +1,22 @@
 #include "backend/cpu/kernels/kernels.h"
 
-static int32_t id_of(const Embedding *embedding, int64_t token) {
-    return ((const int32_t *)embedding->ids.address)[token];
+// The token's row of the table, or -1.
+static int64_t word_of(const Embedding *embedding, int64_t token) {
+    int64_t row = ((const int32_t *)embedding->ids.address)[token] - embedding->first_id;
+    return row >= 0 && row < embedding->words.value.rows ? row : -1;
 }
 
 static void look_up_rows(const void *context, int64_t task, int thread) {
     (void)thread;
     const Embedding *embedding = context;
     int64_t hidden = embedding->output.value.columns;
-    Span rows = task_rows(embedding->ids, task);
+    Range rows = task_rows(embedding->ids, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         float *output = row_of(embedding->output.value, token);
-        memcpy(output, row_of(embedding->words.value, id_of(embedding, token)),
-               hidden * sizeof(float));
+        int64_t word = word_of(embedding, token);
+        clear_floats(output, hidden);
+        if (word >= 0)
+            add_floats(output, row_of(embedding->words.value, word), hidden);
         if (tensor_present(embedding->positions.value))
             add_floats(output,
                        row_of(embedding->positions.value, token % embedding->sequence_length),
@@ -35,9 +39,9 @@ static void scatter_to_own_rows(const void *context, int64_t owner, int thread) 
     int64_t hidden = embedding->output.gradient.columns;
     for (int64_t token = 0; token < embedding->ids.rows; token++) {
         const float *gradient = row_of(embedding->output.gradient, token);
-        int64_t id = id_of(embedding, token), position = token % embedding->sequence_length;
-        if (id % OWNERS == owner)
-            add_floats(row_of(embedding->words.gradient, id), gradient, hidden);
+        int64_t word = word_of(embedding, token), position = token % embedding->sequence_length;
+        if (word >= 0 && word % OWNERS == owner)
+            add_floats(row_of(embedding->words.gradient, word), gradient, hidden);
         if (tensor_present(embedding->positions.gradient) && position % OWNERS == owner)
             add_floats(row_of(embedding->positions.gradient, position), gradient, hidden);
     }

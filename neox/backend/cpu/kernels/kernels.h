@@ -23,8 +23,8 @@ static inline int64_t row_tasks(Tensor tensor) {
     return divide_up(tensor.rows, ROWS_PER_TASK);
 }
 
-static inline Span task_rows(Tensor tensor, int64_t task) {
-    return span_of(task, ROWS_PER_TASK, tensor.rows);
+static inline Range task_rows(Tensor tensor, int64_t task) {
+    return range_of(task, ROWS_PER_TASK, tensor.rows);
 }
 
 #endif

@@ -75,8 +75,8 @@ static void run_block(const Work *work, const BlockedProduct *cut, int64_t index
                       const float *bias) {
     const Product *whole = &cut->whole;
     int64_t across = divide_up(whole->columns, cut->block_columns);
-    Span rows = span_of(index / across, cut->block_rows, whole->rows);
-    Span columns = span_of(index % across, cut->block_columns, whole->columns);
+    Range rows = range_of(index / across, cut->block_rows, whole->rows);
+    Range columns = range_of(index % across, cut->block_columns, whole->columns);
     Product block = {corner(whole->result, rows.first, columns.first),
                      corner(whole->left, rows.first, 0),
                      corner(whole->right, 0, columns.first),
@@ -113,7 +113,7 @@ void KERNEL(linear_forward)(Backend *backend, const Linear *operation) {
 static void sum_rows(Tensor gradient, int64_t task, float *sums) {
     float *sum = sums + task * gradient.columns;
     clear_floats(sum, gradient.columns);
-    Span rows = task_rows(gradient, task);
+    Range rows = task_rows(gradient, task);
     for (int64_t row = rows.first; row < rows.end; row++)
         add_floats(sum, row_of(gradient, row), gradient.columns);
 }

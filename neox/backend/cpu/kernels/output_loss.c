@@ -21,14 +21,16 @@ typedef struct {
     const OutputLoss *operation;
     int64_t vocabulary, hidden, tiles, slabs;
     bool with_gradients;
-    Span tokens;
+    int ranks;
+    Range tokens;
     int64_t lanes; // tokens.count, rounded up to whole vectors
 
     Scratch scratch;        // a room holds one tile of the logits' gradient
     float *by_channel;      // the input times log2(e), as panels of [hidden, PANEL tokens]
     float *by_token;        // the input, as panels of [PIECE, PANEL channels]
     float *weights;         // [vocabulary, STRIDE]: 2^(logit - its tile's peak)
-    float *peaks, *totals;  // [tiles, PIECE]; a peak is later replaced by its tile's scale
+    float *peaks, *totals;  // [tiles, PIECE]; peaks become scales, and the first totals the sums
+    float *summaries;       // as in VocabularySplit
     float *losses;          // [PIECE]
     float *input_gradients; // [slabs, hidden, PIECE]
 } Piece;
@@ -37,10 +39,15 @@ static int32_t label_of(const Piece *piece, int64_t token) {
     return ((const int32_t *)piece->operation->labels.address)[piece->tokens.first + token];
 }
 
-static Span tiles_of(const Piece *piece, int64_t slab) {
+// It may lie outside this rank's rows, as a masked one always does.
+static int64_t label_row(const Piece *piece, int64_t token) {
+    return label_of(piece, token) - piece->operation->split.first_id;
+}
+
+static Range tiles_of(const Piece *piece, int64_t slab) {
     int64_t first = slab * piece->tiles / piece->slabs;
     int64_t end = (slab + 1) * piece->tiles / piece->slabs;
-    return (Span){first, end - first, end};
+    return (Range){first, end - first, end};
 }
 
 static Matrix token_panel(const Piece *piece, int64_t first_token) {
@@ -54,7 +61,7 @@ static Matrix channel_panel(const Piece *piece, int64_t first_channel) {
 static void pack_input(const void *context, int64_t task, int thread) {
     (void)thread;
     const Piece *piece = context;
-    Span tokens = span_of(task, PANEL, piece->tokens.count);
+    Range tokens = range_of(task, PANEL, piece->tokens.count);
     Matrix input =
         corner(matrix_of(piece->operation->input.value), piece->tokens.first + tokens.first, 0);
     copy_matrix(token_panel(piece, tokens.first), transposed(input), piece->hidden, tokens.count,
@@ -79,9 +86,9 @@ static void exponentiate(float *logits, int64_t rows, float *peak_out, float *to
 static void forward_slab(const void *context, int64_t slab, int thread) {
     (void)thread;
     const Piece *piece = context;
-    Span tiles = tiles_of(piece, slab);
+    Range tiles = tiles_of(piece, slab);
     for (int64_t tile = tiles.first; tile < tiles.end; tile++) {
-        Span ids = span_of(tile, TILE, piece->vocabulary);
+        Range ids = range_of(tile, TILE, piece->vocabulary);
         Matrix weight = corner(matrix_of(piece->operation->weight.value), ids.first, 0);
         float *logits = piece->weights + ids.first * STRIDE;
         for (int64_t first = 0; first < piece->lanes; first += PANEL) {
@@ -95,30 +102,59 @@ static void forward_slab(const void *context, int64_t slab, int thread) {
     }
 }
 
-// For one vector of tokens: their losses, and the scale that turns each tile into a gradient.
-static void combine_tiles(const void *context, int64_t task, int thread) {
+// A token's log-sum-exp and its label's logit, as one rank sees them.
+static float *summary_of(const Piece *piece, int rank, int64_t token) {
+    return piece->summaries + 2 * (rank * piece->tokens.count + token);
+}
+
+// For one vector of tokens: their summaries, and each tile's factor towards this rank's own
+// softmax.
+static void summarize_tiles(const void *context, int64_t task, int thread) {
     (void)thread;
     const Piece *piece = context;
     const OutputLoss *operation = piece->operation;
-    Span tokens = span_of(task, LANES, piece->tokens.count);
+    Range tokens = range_of(task, LANES, piece->tokens.count);
     float *peaks = piece->peaks + tokens.first;
-    Vector peak = column_peaks(peaks, piece->tiles, PIECE), total = splat(0), scale = splat(0);
+    Vector peak = column_peaks(peaks, piece->tiles, PIECE), total = splat(0);
     for (int64_t tile = 0; tile < piece->tiles; tile++) {
         Vector shrink = power_of_two(load(peaks + tile * PIECE) - peak);
         store(peaks + tile * PIECE, shrink);
         total += shrink * load(piece->totals + tile * PIECE + tokens.first);
     }
+    store(piece->totals + tokens.first, total);
     for (int64_t lane = 0; lane < tokens.count; lane++) {
-        int64_t token = tokens.first + lane, label = label_of(piece, token);
-        piece->losses[token] = 0;
-        if (label < 0)
-            continue;
-        float logit = dot(row_of(operation->input.value, piece->tokens.first + token),
-                          row_of(operation->weight.value, label), piece->hidden);
-        piece->losses[token] = (double)peak[lane] * M_LN2 + log((double)total[lane]) - logit;
-        if (piece->with_gradients)
-            scale[lane] = *floats(operation->loss_weight) / total[lane];
+        int64_t token = tokens.first + lane, row = label_row(piece, token);
+        float *summary = summary_of(piece, operation->split.rank, token);
+        summary[0] = (double)peak[lane] * M_LN2 + log((double)total[lane]);
+        summary[1] = row < 0 || row >= piece->vocabulary
+                         ? 0
+                         : dot(row_of(operation->input.value, piece->tokens.first + token),
+                               row_of(operation->weight.value, row), piece->hidden);
     }
+}
+
+// The same tokens' losses, and the scale that turns each tile into a gradient.
+static void combine_summaries(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Piece *piece = context;
+    Range tokens = range_of(task, LANES, piece->tokens.count);
+    Vector scale = splat(0);
+    for (int64_t token = tokens.first; token < tokens.end; token++) {
+        double peak = -INFINITY, total = 0, logit = 0;
+        for (int rank = 0; rank < piece->ranks; rank++)
+            peak = fmax(peak, summary_of(piece, rank, token)[0]);
+        for (int rank = 0; rank < piece->ranks; rank++) {
+            total += exp(summary_of(piece, rank, token)[0] - peak);
+            logit += summary_of(piece, rank, token)[1];
+        }
+        bool counts = label_of(piece, token) >= 0;
+        double own = exp(summary_of(piece, piece->operation->split.rank, token)[0] - peak) / total;
+        piece->losses[token] = counts ? peak + log(total) - logit : 0;
+        if (counts && piece->with_gradients)
+            scale[token - tokens.first] =
+                *floats(piece->operation->loss_weight) * own / piece->totals[token];
+    }
+    float *peaks = piece->peaks + tokens.first;
     for (int64_t tile = 0; tile < piece->tiles; tile++)
         store(peaks + tile * PIECE, load(peaks + tile * PIECE) * scale);
 }
@@ -131,14 +167,14 @@ static void add_losses(const void *context, int64_t task, int thread) {
 }
 
 // gradient[ids, tokens] = loss_weight * (softmax - one_hot(label))
-static void differentiate_tile(const Piece *piece, int64_t tile, Span ids, float *gradient) {
+static void differentiate_tile(const Piece *piece, int64_t tile, Range ids, float *gradient) {
     const float *weights = piece->weights + ids.first * STRIDE,
                 *scale = piece->peaks + tile * PIECE;
     for (int64_t row = 0, lanes = piece->lanes; row < ids.count; row++)
         for (int64_t i = 0; i < lanes; i += LANES)
             store(gradient + row * STRIDE + i, load(weights + row * STRIDE + i) * load(scale + i));
     for (int64_t token = 0; token < piece->tokens.count; token++) {
-        int64_t label = label_of(piece, token);
+        int64_t label = label_row(piece, token);
         if (label >= ids.first && label < ids.end)
             gradient[(label - ids.first) * STRIDE + token] -=
                 *floats(piece->operation->loss_weight);
@@ -151,9 +187,9 @@ static void backward_slab(const void *context, int64_t slab, int thread) {
     int64_t hidden = piece->hidden;
     Matrix gradient = row_major(scratch_room(piece->scratch, thread), STRIDE);
     Matrix input_gradient = row_major(piece->input_gradients + slab * hidden * PIECE, PIECE);
-    Span tiles = tiles_of(piece, slab);
+    Range tiles = tiles_of(piece, slab);
     for (int64_t tile = tiles.first; tile < tiles.end; tile++) {
-        Span ids = span_of(tile, TILE, piece->vocabulary);
+        Range ids = range_of(tile, TILE, piece->vocabulary);
         differentiate_tile(piece, tile, ids, gradient.data);
         for (int64_t channel = 0; channel < hidden; channel += PANEL)
             multiply(&(Product){corner(matrix_of(weight.gradient), ids.first, channel), gradient,
@@ -168,7 +204,7 @@ static void backward_slab(const void *context, int64_t slab, int thread) {
 static void gather_input_gradient(const void *context, int64_t task, int thread) {
     (void)thread;
     const Piece *piece = context;
-    Span channels = span_of(task, CHANNELS_PER_TASK, piece->hidden);
+    Range channels = range_of(task, CHANNELS_PER_TASK, piece->hidden);
     float *sum = piece->input_gradients + channels.first * PIECE;
     for (int64_t slab = 1; slab < piece->slabs; slab++)
         for (int64_t i = 0; i < channels.count; i++)
@@ -182,8 +218,13 @@ static void gather_input_gradient(const void *context, int64_t task, int thread)
 static Piece lay_out(Backend *backend, const OutputLoss *operation) {
     Tensor weight = operation->weight.value;
     int64_t tiles = divide_up(weight.rows, TILE), slabs = min_i64(tiles, MOST_SLABS);
-    Piece piece = {operation, weight.rows, weight.columns,
-                   tiles,     slabs,       tensor_present(operation->input.gradient)};
+    Piece piece = {operation,
+                   weight.rows,
+                   weight.columns,
+                   tiles,
+                   slabs,
+                   tensor_present(operation->input.gradient),
+                   max_i64(operation->split.ranks, 1)};
     int64_t packed = round_up(piece.hidden, PANEL) * PIECE;
     const struct {
         float **buffer;
@@ -194,6 +235,7 @@ static Piece lay_out(Backend *backend, const OutputLoss *operation) {
         {&piece.weights, piece.vocabulary * STRIDE},
         {&piece.peaks, tiles * PIECE},
         {&piece.totals, tiles * PIECE},
+        {&piece.summaries, 2 * piece.ranks * PIECE},
         {&piece.losses, PIECE},
         {&piece.input_gradients, piece.with_gradients ? slabs * piece.hidden * PIECE : 0},
     };
@@ -210,11 +252,16 @@ static Piece lay_out(Backend *backend, const OutputLoss *operation) {
 void KERNEL(output_loss)(Backend *backend, const OutputLoss *operation) {
     Piece piece = lay_out(backend, operation);
     for (int64_t index = 0; index * PIECE < operation->labels.rows; index++) {
-        piece.tokens = span_of(index, PIECE, operation->labels.rows);
+        piece.tokens = range_of(index, PIECE, operation->labels.rows);
         piece.lanes = round_up(piece.tokens.count, LANES);
         run_tasks(backend, divide_up(piece.lanes, PANEL), pack_input, &piece);
         run_tasks(backend, piece.slabs, forward_slab, &piece);
-        run_tasks(backend, piece.lanes / LANES, combine_tiles, &piece);
+        run_tasks(backend, piece.lanes / LANES, summarize_tiles, &piece);
+        if (piece.ranks > 1)
+            operation->split.gather(operation->split.context,
+                                    (Tensor){(uintptr_t)piece.summaries, DTYPE_F32, piece.ranks,
+                                             2 * piece.tokens.count});
+        run_tasks(backend, piece.lanes / LANES, combine_summaries, &piece);
         run_tasks(backend, 1, add_losses, &piece);
         if (!piece.with_gradients)
             continue;

@@ -22,7 +22,7 @@ static void rotate_rows(const void *context, int64_t task, int thread) {
     const Rotation *rotation = context;
     const Heads *qkv = &rotation->operation->qkv;
     int64_t pairs = rotation->operation->table.columns / 2;
-    Span rows = task_rows(rotation->packed, task);
+    Range rows = task_rows(rotation->packed, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         const float *table = row_of(rotation->operation->table, token % qkv->sequence_length);
         for (int64_t head = 0; head < qkv->heads; head++) {

@@ -1,10 +1,16 @@
-// The optimizer's two passes over the gradient: its norm, then clip + update + cast + clear in one.
+// Passes over the gradient: adding to it, its norm, and then clip + update + cast + clear in one.
 #include "backend/cuda/kernels/common.cuh"
 
 namespace {
 
 constexpr int THREADS = 256;
 constexpr int64_t SQUARES_PER_BLOCK = 1 << 16;
+
+template <class A> __global__ void accumulate(Accumulate op, int64_t count) {
+    int64_t at = global_thread() * A::WIDTH;
+    if (at < count)
+        A::add_to(op.total, 0, at, A::load(op.addend, 0, at));
+}
 
 template <class A> __global__ void sum_squares(Tensor input, int64_t count, float *partial_sums) {
     int64_t first = blockIdx.x * SQUARES_PER_BLOCK;
@@ -54,6 +60,15 @@ template <class A> __global__ void adam(Adam op, int64_t count) {
 }
 
 } // namespace
+
+void cuda_accumulate(Backend *backend, const Accumulate *operation) {
+    int64_t count = tensor_elements(operation->total);
+    with_access(DTYPE_F32, count, [&](auto access) {
+        using A = typename decltype(access)::Wide;
+        launch(backend, accumulate<A>, divide_up(count, THREADS * A::WIDTH), THREADS, *operation,
+               count);
+    });
+}
 
 void cuda_sum_squares(Backend *backend, const SumSquares *operation) {
     int64_t count = tensor_elements(operation->input);

@@ -87,7 +87,7 @@ template <class T> struct Work {
         if (op.dropout.probability == 0)
             return 1;
         Dropout dropout = op.dropout;
-        dropout.key = random_at(dropout.key, head);
+        dropout.key = random_at(dropout.key, op.first_head + head);
         return RowMask(dropout, first_token + query).factor(key);
     }
 };

@@ -200,7 +200,8 @@ struct RowMask {
 
     DEVICE RowMask(const Dropout &dropout, int64_t row) {
         if (dropout.probability > 0) {
-            key = random_at(dropout.key, *(const int64_t *)dropout.first_token.address + row);
+            key = random_at(dropout.key, *(const int64_t *)dropout.first_token.address +
+                                             dropout.first_row + row);
             threshold = random_threshold(dropout.probability);
             scale = 1 / (1 - dropout.probability);
         }

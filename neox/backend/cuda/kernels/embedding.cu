@@ -2,8 +2,10 @@
 
 namespace {
 
-DEVICE int32_t id_of(const Embedding &op, int64_t token) {
-    return ((const int32_t *)op.ids.address)[token];
+// The token's row of the table, or -1.
+DEVICE int32_t word_of(const Embedding &op, int64_t token) {
+    int64_t row = ((const int32_t *)op.ids.address)[token] - op.first_id;
+    return row >= 0 && row < op.words.value.rows ? row : -1;
 }
 
 template <class A> __global__ void embedding_forward(Embedding op) {
@@ -12,7 +14,8 @@ template <class A> __global__ void embedding_forward(Embedding op) {
         return;
     Band band = this_band(op.ids);
     UNROLL_SOME for (int64_t token = band.first; token < band.end; token++) {
-        auto sum = A::load(op.words.value, id_of(op, token), column);
+        int32_t word = word_of(op, token);
+        auto sum = word >= 0 ? A::load(op.words.value, word, column) : typename A::Values{};
         auto position = A::load_optional(op.positions.value, token % op.sequence_length, column);
         EACH_LANE(i, A)
             sum.at[i] += position.at[i];
@@ -29,16 +32,16 @@ template <class A> __global__ void word_gradients(Embedding op) {
     int32_t summing = -1;
     for (int64_t first = 0; first < op.ids.rows; first += WARP) {
         int64_t token = first + threadIdx.x;
-        int32_t seen = token < op.ids.rows ? id_of(op, token) : -1;
+        int32_t seen = token < op.ids.rows ? word_of(op, token) : -1;
         unsigned owned = __ballot_sync(WHOLE_WARP, seen >= 0 && seen % gridDim.x == blockIdx.x);
         for (; active && owned; owned &= owned - 1) {
             token = first + __ffs(owned) - 1;
             // A frequent word goes on summing in registers until another one interrupts it.
-            if (id_of(op, token) != summing && summing >= 0) {
+            if (word_of(op, token) != summing && summing >= 0) {
                 A::Wide::add_to(op.words.gradient, summing, column, sum);
                 sum = {};
             }
-            summing = id_of(op, token);
+            summing = word_of(op, token);
             auto gradient = A::load(op.output.gradient, token, column);
             EACH_LANE(i, A)
                 sum.at[i] += gradient.at[i];

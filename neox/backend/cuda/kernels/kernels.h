@@ -22,6 +22,7 @@ void cuda_rotary_forward(Backend *backend, const Rotary *operation);
 void cuda_rotary_backward(Backend *backend, const Rotary *operation);
 void cuda_tiled_attention_forward(Backend *backend, const Attention *operation);
 void cuda_tiled_attention_backward(Backend *backend, const Attention *operation);
+void cuda_accumulate(Backend *backend, const Accumulate *operation);
 void cuda_sum_squares(Backend *backend, const SumSquares *operation);
 void cuda_adam(Backend *backend, const Adam *operation);
 
@@ -47,6 +48,8 @@ typedef struct {
     int64_t row_stride;
     Tensor labels, loss_weight; // as in OutputLoss
     Tensor losses;              // f32 [tokens, 1]
+    VocabularySplit split;
+    Tensor summaries; // with a split, room for them
 } CrossEntropy;
 
 void cuda_cross_entropy(Backend *backend, const CrossEntropy *operation);

@@ -1,0 +1,67 @@
+#include "comm/comm.h"
+
+#include <stddef.h>
+
+#include "comm/transport.h"
+
+Comm comm_describe(Backend *backend, Layout layout, int rank) {
+    int per_stage = layout.data * layout.tensor, stage = rank / per_stage;
+    int tensor_rank = rank % layout.tensor, data_rank = rank % per_stage / layout.tensor;
+    bool at_an_end = layout.pipeline > 1 && (stage == 0 || stage == layout.pipeline - 1);
+    return (Comm){
+        backend,
+        {
+            [GROUP_WORLD] = {rank, per_stage * layout.pipeline, 0},
+            [GROUP_TENSOR] = {tensor_rank, layout.tensor, rank - tensor_rank},
+            [GROUP_PIPELINE] = {stage, layout.pipeline, rank % per_stage},
+            [GROUP_DATA] = {data_rank, layout.data, rank - data_rank * layout.tensor},
+            [GROUP_ENDS] =
+                at_an_end ? (Group){stage > 0, 2, rank % per_stage} : (Group){0, 1, rank},
+        },
+    };
+}
+
+bool comm_connect(Comm *comm, Error *error) {
+    if (comm->groups[GROUP_WORLD].size == 1)
+        return true;
+    comm->transport =
+        (comm->backend->is_gpu ? nccl_transport_create : mpi_transport_create)(comm, error);
+    return comm->transport != NULL;
+}
+
+void comm_close(Comm *comm) {
+    if (comm->transport)
+        comm->transport->destroy(comm->transport);
+    comm->transport = NULL;
+}
+
+Tensor comm_share(const Comm *comm, GroupKind group, Tensor whole) {
+    int64_t count = tensor_elements(whole) / comm->groups[group].size;
+    return tensor_view(whole, comm->groups[group].rank * count, 1, count);
+}
+
+// Whether there is anything to do.
+static bool prepare(const Comm *comm, Collective *collective) {
+    if (collective->kind == ALL_GATHER && !tensor_present(collective->part))
+        collective->part = comm_share(comm, collective->group, collective->whole);
+    return comm->groups[collective->group].size > 1 && !comm->backend->rehearsing;
+}
+
+void comm_run(const Comm *comm, Collective collective) {
+    if (prepare(comm, &collective))
+        comm->transport->run(comm->transport, &collective);
+}
+
+Ticket comm_start(const Comm *comm, Collective collective) {
+    return prepare(comm, &collective) ? comm->transport->start(comm->transport, &collective) : 0;
+}
+
+void comm_wait(const Comm *comm, Ticket ticket) {
+    if (ticket)
+        comm->transport->wait(comm->transport, ticket);
+}
+
+void comm_exchange(const Comm *comm, const Transfer *transfers, int count) {
+    if (!comm->backend->rehearsing)
+        comm->transport->exchange(comm->transport, transfers, count);
+}

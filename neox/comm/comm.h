@@ -1,0 +1,81 @@
+// Collectives over a back end's tensors: through MPI on CPUs, and NCCL on GPUs.
+//
+// They run one at a time, in the order they were started, each after the back end's work so far.
+// Any of them may block until every rank of its group has started it. In a group of one rank, and
+// in rehearsal, they do nothing. Failures are reported by backend_synchronize.
+#ifndef NEOX_COMM_COMM_H
+#define NEOX_COMM_COMM_H
+
+#include "backend/backend.h"
+
+// rank = (stage * data + data rank) * tensor + tensor rank, so that a machine's ranks share
+// tensors.
+typedef struct {
+    int tensor, pipeline, data;
+} Layout;
+
+typedef enum {
+    GROUP_WORLD,
+    GROUP_TENSOR,
+    GROUP_PIPELINE,
+    GROUP_DATA,
+    GROUP_ENDS, // the first and the last stage; a stage between them is alone
+    GROUP_COUNT
+} GroupKind;
+
+typedef struct {
+    int rank, size;
+    int color; // the same for its members, and for no other rank
+} Group;
+
+typedef struct {
+    Backend *backend;
+    Group groups[GROUP_COUNT];
+    struct Transport *transport; // NULL in a job of one
+} Comm;
+
+// The groups of one rank of a layout, connected to nothing: enough to plan and rehearse with.
+Comm comm_describe(Backend *backend, Layout layout, int rank);
+
+// Together: connects this rank's groups.
+bool comm_connect(Comm *comm, Error *error);
+void comm_close(Comm *comm); // harmless on {0}
+
+typedef enum {
+    ALL_REDUCE,     // each rank's `whole` becomes the sum of all of them
+    REDUCE_SCATTER, // its own share of `whole` does, and the rest is left undefined
+    ALL_GATHER,     // `whole` becomes every rank's `part`, in order
+} CollectiveKind;
+
+typedef struct {
+    CollectiveKind kind;
+    GroupKind group;
+    Tensor whole; // shares are equal runs of its elements
+    Tensor part;  // to gather from; if left out, the rank's own share of `whole`
+} Collective;
+
+// Work that is queued later sees its result.
+void comm_run(const Comm *comm, Collective collective);
+
+// The same in two halves, between which its tensors must be left alone. Ticket 0 is always done.
+typedef int64_t Ticket;
+Ticket comm_start(const Comm *comm, Collective collective);
+void comm_wait(const Comm *comm, Ticket ticket);
+
+typedef struct {
+    bool is_send;
+    int peer; // in the pipeline group
+    Tensor tensor;
+} Transfer;
+
+enum {
+    COMM_MOST_TRANSFERS = 4
+};
+
+// All at once. A send ends only when it is received; between two ranks they are matched in order.
+void comm_exchange(const Comm *comm, const Transfer *transfers, int count);
+
+// This rank's share of a tensor's elements, as one row.
+Tensor comm_share(const Comm *comm, GroupKind group, Tensor whole);
+
+#endif

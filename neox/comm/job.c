@@ -1,0 +1,94 @@
+#include "comm/job.h"
+
+#include <omp.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "comm/hosts.h"
+
+static Job this_job = {.size = 1, .local_size = 1};
+static bool failed_together;
+
+const Job *job(void) {
+    return &this_job;
+}
+
+// SLURM_NTASKS will not do: a batch script has it too, and is only one process.
+int job_launched_ranks(void) {
+    static const char *const variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
+                                            "JSM_NAMESPACE_SIZE", "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = getenv(variables[i]);
+        long ranks = value ? strtol(value, NULL, 10) : 0;
+        if (ranks > 0 && ranks <= INT32_MAX)
+            return (int)ranks;
+    }
+    return 0;
+}
+
+bool job_supports_ranks(Error *error) {
+    return hosts ||
+           fail_input(error, "this neox was built without MPI, so it cannot run as several ranks; "
+                             "install libopenmpi-dev and run make again");
+}
+
+bool job_join(Error *error) {
+    int expected = job_launched_ranks();
+    if (expected <= 1)
+        return true;
+    if (!job_supports_ranks(error) || !hosts->start(&this_job, error))
+        return false;
+    if (this_job.size != expected)
+        return fail_input(error,
+                          "the launcher started %d ranks, but MPI sees %d; use the mpirun of the "
+                          "MPI that neox was built with, or give srun --mpi=pmix",
+                          expected, this_job.size);
+    log_set_quiet(this_job.rank > 0);
+    int share = max_i64(1, hosts->count_local_cores() / this_job.local_size);
+    if (!getenv("OMP_NUM_THREADS"))
+        omp_set_num_threads(min_i64(share, omp_get_max_threads()));
+    return true;
+}
+
+bool job_agree(bool ok, Error *error) {
+    if (this_job.size == 1)
+        return ok;
+    int first = hosts->minimum(ok ? this_job.size : this_job.rank);
+    if (first == this_job.size)
+        return true;
+    if (first > 0 && first == this_job.rank)
+        error_prefix(error, "rank %d", first);
+    hosts->broadcast(error, sizeof *error, first);
+    failed_together = true;
+    return false;
+}
+
+void job_sum(int64_t *values, int count) {
+    if (this_job.size > 1)
+        hosts->sum(values, count);
+}
+
+Text job_gather(const void *bytes, size_t size) {
+    Text all = {0};
+    if (this_job.rank == 0)
+        text_append(&all, bytes, size);
+    else
+        hosts->send_to_first(bytes, size);
+    for (int rank = 1; this_job.rank == 0 && rank < this_job.size; rank++)
+        hosts->receive(rank, &all);
+    return all;
+}
+
+void job_broadcast(void *bytes, int size) {
+    if (this_job.size > 1)
+        hosts->broadcast(bytes, size, 0);
+}
+
+bool job_failed_together(void) {
+    return failed_together;
+}
+
+void job_leave(int status) {
+    if (hosts)
+        hosts->stop(failed_together ? 0 : status);
+}

@@ -1,0 +1,46 @@
+// The processes that share one run, and what their hosts need to tell each other.
+//
+// One process is a job of size one, in which all of this is immediate and MPI is never started.
+// Functions that say "together" must be called by every rank, in the same order.
+#ifndef NEOX_COMM_JOB_H
+#define NEOX_COMM_JOB_H
+
+#include "base/error.h"
+#include "base/text.h"
+
+typedef struct {
+    int rank, size;
+    int local_rank, local_size; // among the ranks on this machine
+} Job;
+
+const Job *job(void);
+
+// How many ranks mpirun, srun or jsrun has started this process as one of; 0 outside of them.
+int job_launched_ranks(void);
+
+// Fails, saying why, if this build cannot have more than one rank.
+bool job_supports_ranks(Error *error);
+
+// Together: joins the launcher's job. Then only rank 0 logs, and unless OMP_NUM_THREADS is set the
+// machine's cores are shared out among its ranks.
+bool job_join(Error *error);
+
+// Together: whether every rank is ok. If not, all get the error of the first that is not.
+bool job_agree(bool ok, Error *error);
+
+// Together: replaces each value with its sum over the ranks.
+void job_sum(int64_t *values, int count);
+
+// Together: every rank's bytes in order, which only rank 0 receives. The caller frees them.
+Text job_gather(const void *bytes, size_t size);
+
+// Together: overwrites the bytes with rank 0's.
+void job_broadcast(void *bytes, int size);
+
+// Whether a failure that is about to end this process is one that all ranks know of.
+bool job_failed_together(void);
+
+// Ends this rank's part. After a failure of its own it ends the others too, and does not return.
+void job_leave(int status);
+
+#endif

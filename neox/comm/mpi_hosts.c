@@ -1,0 +1,70 @@
+#include <mpi.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "comm/hosts.h"
+
+static MPI_Comm machine = MPI_COMM_NULL;
+
+static bool start(Job *job, Error *error) {
+    // A rank that waits must leave its core to its own other threads, and to other ranks.
+    setenv("OMPI_MCA_mpi_yield_when_idle", "1", false);
+    int threading;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threading);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job->rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &job->size);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, job->rank, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &job->local_rank);
+    MPI_Comm_size(machine, &job->local_size);
+    return threading >= MPI_THREAD_SERIALIZED ||
+           fail_run(error, "this MPI cannot be called from a second thread; use Open MPI");
+}
+
+static void stop(int abort_status) {
+    if (machine == MPI_COMM_NULL)
+        return;
+    if (abort_status)
+        MPI_Abort(MPI_COMM_WORLD, abort_status);
+    MPI_Comm_free(&machine);
+    MPI_Finalize();
+}
+
+static int count_local_cores(void) {
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+        CPU_ZERO(&cores);
+    MPI_Allreduce(MPI_IN_PLACE, &cores, sizeof cores, MPI_BYTE, MPI_BOR, machine);
+    return CPU_COUNT(&cores);
+}
+
+static int minimum(int value) {
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    return value;
+}
+
+static void sum(int64_t *values, int count) {
+    MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+}
+
+static void broadcast(void *bytes, int size, int root) {
+    MPI_Bcast(bytes, size, MPI_BYTE, root, MPI_COMM_WORLD);
+}
+
+static void send_to_first(const void *bytes, size_t size) {
+    MPI_Send(bytes, (int)size, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+}
+
+static void receive(int rank, Text *text) {
+    MPI_Status status;
+    int size;
+    MPI_Probe(rank, 0, MPI_COMM_WORLD, &status);
+    MPI_Get_count(&status, MPI_BYTE, &size);
+    void *bytes = memory_new(size, 1);
+    MPI_Recv(bytes, size, MPI_BYTE, rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    text_append(text, bytes, size);
+    free(bytes);
+}
+
+const Hosts *const hosts =
+    &(const Hosts){start, stop, count_local_cores, minimum, sum, broadcast, send_to_first, receive};

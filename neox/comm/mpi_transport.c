@@ -1,0 +1,180 @@
+// Collectives on host memory. MPI makes progress only inside its own calls, so those that should
+// overlap the computation are handed to a thread, which plays the part of a GPU's second stream.
+#include <mpi.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/span.h"
+#include "comm/transport.h"
+
+enum {
+    PIECE_BYTES = 1 << 20, // bounds MPI's buffers and counts, and stays in cache
+    QUEUE_LENGTH = 256,
+};
+
+typedef struct {
+    Transport transport;
+    Group groups[GROUP_COUNT];
+    MPI_Comm communicators[GROUP_COUNT];
+    void *incoming; // one piece
+
+    pthread_t thread;
+    pthread_mutex_t lock; // guards the rest
+    pthread_cond_t changed;
+    Collective queue[QUEUE_LENGTH];
+    Ticket started, finished;
+    bool closing;
+} Mpi;
+
+static MPI_Datatype type_of(Tensor tensor) {
+    return tensor.dtype == DTYPE_F64 ? MPI_DOUBLE : MPI_FLOAT;
+}
+
+static void *element(Tensor tensor, int64_t index) {
+    return (void *)tensor_view(tensor, index, 0, 0).address;
+}
+
+static void all_reduce(Mpi *mpi, const Collective *collective) {
+    Tensor whole = collective->whole;
+    int64_t piece = PIECE_BYTES / dtype_size(whole.dtype);
+    for (int64_t first = 0; first < tensor_elements(whole); first += piece)
+        MPI_Allreduce(MPI_IN_PLACE, element(whole, first),
+                      (int)min_i64(piece, tensor_elements(whole) - first), type_of(whole), MPI_SUM,
+                      mpi->communicators[collective->group]);
+}
+
+// Shares travel round a ring, and are added to or kept at each rank. MPI's own reduce-scatter would
+// allocate a copy of the whole tensor, which is the memory that sharding sets out to save.
+static void pass_round_ring(Mpi *mpi, const Collective *collective) {
+    Group group = mpi->groups[collective->group];
+    Tensor whole = collective->whole;
+    bool adding = collective->kind == REDUCE_SCATTER;
+    int64_t share = tensor_elements(whole) / group.size;
+    int64_t piece = PIECE_BYTES / dtype_size(whole.dtype);
+    int next = (group.rank + 1) % group.size, previous = (group.rank + group.size - 1) % group.size;
+    for (int64_t first = 0; first < share; first += piece) {
+        int count = (int)min_i64(piece, share - first), sent = adding ? previous : group.rank;
+        for (int hop = 1; hop < group.size; hop++) {
+            int received = (sent + group.size - 1) % group.size;
+            void *destination = element(whole, received * share + first);
+            MPI_Sendrecv(element(whole, sent * share + first), count, type_of(whole), next, 0,
+                         adding ? mpi->incoming : destination, count, type_of(whole), previous, 0,
+                         mpi->communicators[collective->group], MPI_STATUS_IGNORE);
+            if (adding)
+                MPI_Reduce_local(mpi->incoming, destination, count, type_of(whole), MPI_SUM);
+            sent = received;
+        }
+    }
+}
+
+static void perform(Mpi *mpi, const Collective *collective) {
+    if (collective->kind == ALL_GATHER) {
+        Tensor part = collective->part;
+        void *own =
+            element(collective->whole, mpi->groups[collective->group].rank * tensor_elements(part));
+        if (own != element(part, 0))
+            memcpy(own, element(part, 0), tensor_bytes(part));
+    }
+    (collective->kind == ALL_REDUCE ? all_reduce : pass_round_ring)(mpi, collective);
+}
+
+static void *serve(void *context) {
+    Mpi *mpi = context;
+    pthread_mutex_lock(&mpi->lock);
+    while (!mpi->closing) {
+        if (mpi->finished == mpi->started) {
+            pthread_cond_wait(&mpi->changed, &mpi->lock);
+            continue;
+        }
+        Collective collective = mpi->queue[mpi->finished % QUEUE_LENGTH];
+        pthread_mutex_unlock(&mpi->lock);
+        perform(mpi, &collective);
+        pthread_mutex_lock(&mpi->lock);
+        mpi->finished++;
+        pthread_cond_broadcast(&mpi->changed);
+    }
+    pthread_mutex_unlock(&mpi->lock);
+    return NULL;
+}
+
+static void wait_for(Transport *transport, Ticket ticket) {
+    Mpi *mpi = (Mpi *)transport;
+    pthread_mutex_lock(&mpi->lock);
+    while (mpi->finished < ticket)
+        pthread_cond_wait(&mpi->changed, &mpi->lock);
+    pthread_mutex_unlock(&mpi->lock);
+}
+
+static Ticket start(Transport *transport, const Collective *collective) {
+    Mpi *mpi = (Mpi *)transport;
+    wait_for(transport, mpi->started - QUEUE_LENGTH + 1);
+    pthread_mutex_lock(&mpi->lock);
+    mpi->queue[mpi->started++ % QUEUE_LENGTH] = *collective;
+    pthread_cond_broadcast(&mpi->changed);
+    pthread_mutex_unlock(&mpi->lock);
+    return mpi->started;
+}
+
+static void run(Transport *transport, const Collective *collective) {
+    Mpi *mpi = (Mpi *)transport;
+    wait_for(transport, mpi->started);
+    perform(mpi, collective);
+}
+
+// Sends are synchronous even when they are small, so that a schedule that could deadlock always
+// does.
+static void exchange(Transport *transport, const Transfer *transfers, int count) {
+    Mpi *mpi = (Mpi *)transport;
+    wait_for(transport, mpi->started);
+    MPI_Comm pipeline = mpi->communicators[GROUP_PIPELINE];
+    MPI_Request requests[COMM_MOST_TRANSFERS];
+    for (int i = 0; i < count; i++) {
+        Tensor tensor = transfers[i].tensor;
+        MPI_Datatype row; // counts are ints, which a whole tensor's elements could overflow
+        MPI_Type_contiguous((int)tensor.columns, type_of(tensor), &row);
+        MPI_Type_commit(&row);
+        if (transfers[i].is_send)
+            MPI_Issend(element(tensor, 0), (int)tensor.rows, row, transfers[i].peer, 0, pipeline,
+                       &requests[i]);
+        else
+            MPI_Irecv(element(tensor, 0), (int)tensor.rows, row, transfers[i].peer, 0, pipeline,
+                      &requests[i]);
+        MPI_Type_free(&row);
+    }
+    for (int i = 0; i < count; i++)
+        MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+}
+
+// The communicators are left to MPI_Finalize: freeing one is a collective, and this rank may be
+// failing alone.
+static void destroy(Transport *transport) {
+    Mpi *mpi = (Mpi *)transport;
+    pthread_mutex_lock(&mpi->lock);
+    mpi->closing = true;
+    pthread_cond_broadcast(&mpi->changed);
+    pthread_mutex_unlock(&mpi->lock);
+    pthread_join(mpi->thread, NULL);
+    free(mpi->incoming);
+    free(mpi);
+}
+
+Transport *mpi_transport_create(const Comm *comm, Error *error) {
+    Mpi *mpi = memory_new(1, sizeof *mpi);
+    *mpi = (Mpi){{run, start, wait_for, exchange, destroy},
+                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                 .changed = PTHREAD_COND_INITIALIZER};
+    for (int kind = 0; kind < GROUP_COUNT; kind++) {
+        Group group = mpi->groups[kind] = comm->groups[kind];
+        MPI_Comm_split(MPI_COMM_WORLD, group.color, group.rank, &mpi->communicators[kind]);
+    }
+    int status = pthread_create(&mpi->thread, NULL, serve, mpi);
+    if (status != 0) {
+        error_set(error, ERROR_RUN, "cannot start a thread: %s", strerror(status));
+        free(mpi);
+        return NULL;
+    }
+    mpi->incoming = memory_new(PIECE_BYTES, 1);
+    return &mpi->transport;
+}

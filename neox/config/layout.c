@@ -1,0 +1,205 @@
+// How many ranks a run has, how they are arranged, and how the batch is shared among them.
+#include <inttypes.h>
+
+#include "config/rules.h"
+
+enum {
+    LISTED_LAYOUTS = 12
+};
+
+static const char global_key[] = "train_batch_size", micro_key[] = "train_micro_batch_size_per_gpu",
+                  steps_key[] = "gradient_accumulation_steps";
+
+// Returns the key that set the count, or NULL if the machine did.
+static const char *derive_ranks(Draft *draft) {
+    const ParallelConfig *parallel = &draft->config->parallel;
+    const Machine *machine = &draft->machine;
+    int64_t launched = machine->launched_ranks;
+    if (launched) {
+        if (parallel->global_num_gpus && parallel->global_num_gpus != launched)
+            draft_reject(draft, "global_num_gpus",
+                         "the launcher started %" PRId64 " ranks; give that, or remove the key",
+                         launched);
+        else if (parallel->num_gpus && launched % parallel->num_gpus)
+            draft_reject(draft, "num_gpus",
+                         "the launcher started %" PRId64 " ranks; give the number on each machine, "
+                         "or remove the key",
+                         launched);
+        derive(draft, "global_num_gpus", launched, "the launcher's ranks", "global_num_gpus");
+        return NULL;
+    }
+    if (parallel->global_num_gpus)
+        return "global_num_gpus";
+    if (parallel->num_gpus) {
+        derive(draft, "global_num_gpus", parallel->num_gpus, "num_gpus", "num_gpus");
+        return "num_gpus";
+    }
+    bool may_use_gpus = draft->config->hardware.device != DEVICE_CHOICE_CPU && machine->count_gpus;
+    int64_t gpus = may_use_gpus ? machine->count_gpus() : 0;
+    derive(draft, "global_num_gpus",
+           gpus ? gpus : parallel->model_parallel_size * parallel_stages(parallel),
+           gpus ? "the GPUs on this machine" : "one rank for each part of the model",
+           "model_parallel_size");
+    return NULL;
+}
+
+static bool batch_divides(const TrainingConfig *training, int64_t data) {
+    int64_t global = training->train_batch_size;
+    int64_t micro = training->train_micro_batch_size_per_gpu;
+    int64_t steps = training->gradient_accumulation_steps;
+    if (global && micro && steps)
+        return global == micro * steps * data;
+    return global % (max_i64(1, micro ? micro : steps) * data) == 0;
+}
+
+// The caller frees the text.
+static Text list_layouts(const Config *config) {
+    int64_t ranks = config->parallel.global_num_gpus, heads = config->model.num_attention_heads;
+    Text text = {0};
+    int listed = 0;
+    for (int64_t shared = 1; shared <= ranks; shared++) {
+        if (ranks % shared || !batch_divides(&config->training, ranks / shared))
+            continue;
+        for (int64_t stages = 1; stages <= min_i64(shared, config->model.num_layers + 1); stages++)
+            if (shared % stages == 0 && heads % (shared / stages) == 0 && listed++ < LISTED_LAYOUTS)
+                text_printf(&text,
+                            "\n    model_parallel_size: %" PRId64 ", pipe_parallel_size: %" PRId64
+                            "  (data parallel %" PRId64 ")",
+                            shared / stages, stages, ranks / shared);
+    }
+    if (!listed)
+        text_printf(&text, "\n    none; change the number of ranks, or the batch size");
+    else if (listed > LISTED_LAYOUTS)
+        text_printf(&text, "\n    and %d more", listed - LISTED_LAYOUTS);
+    return text;
+}
+
+static void reject_layout(Draft *draft, const char *key, const char *reason) {
+    int64_t ranks = draft->config->parallel.global_num_gpus;
+    Text layouts = list_layouts(draft->config);
+    draft_reject(draft, key, "%s. Layouts that fit %" PRId64 " rank%s:%s", reason, ranks,
+                 ranks == 1 ? "" : "s", layouts.data);
+    text_free(&layouts);
+}
+
+// Returns the number of data-parallel ranks, or 0 after a problem.
+static int64_t check_layout(Draft *draft, const char *ranks_key) {
+    const ParallelConfig *parallel = &draft->config->parallel;
+    const ModelConfig *model = &draft->config->model;
+    int64_t tensor = parallel->model_parallel_size, stages = parallel_stages(parallel);
+    int64_t parts = stages * parallel->virtual_pipe_size;
+    const char *key = NULL;
+    Text reason = {0};
+    if (parallel->global_num_gpus % (tensor * stages)) {
+        key = parallel->global_num_gpus % tensor ? "model_parallel_size" : "pipe_parallel_size";
+        text_printf(&reason,
+                    "model_parallel_size * pipe_parallel_size is %" PRId64
+                    ", which does not divide the ranks (%s)",
+                    tensor * stages,
+                    ranks_key                       ? where(draft, ranks_key)
+                    : draft->machine.launched_ranks ? "the launcher's"
+                                                    : "one for each GPU here");
+    } else if (model->num_attention_heads % tensor) {
+        key = "model_parallel_size";
+        text_printf(&reason, "it must divide num_attention_heads (%" PRId64 ", %s)",
+                    model->num_attention_heads, where(draft, "num_attention_heads"));
+    } else if (model->num_layers && parts > model->num_layers + 1) {
+        key = stages > model->num_layers + 1 ? "pipe_parallel_size" : "virtual_pipe_size";
+        text_printf(&reason,
+                    "that makes %" PRId64 " parts, but num_layers (%" PRId64
+                    ", %s) and the output layer can fill only %" PRId64,
+                    parts, model->num_layers, where(draft, "num_layers"), model->num_layers + 1);
+    }
+    if (key)
+        reject_layout(draft, key, reason.data);
+    text_free(&reason);
+    return key ? 0 : parallel_replicas(parallel);
+}
+
+static void derive_batch(Draft *draft, int64_t data) {
+    if (!is_valid(draft, global_key) || !is_valid(draft, micro_key) || !is_valid(draft, steps_key))
+        return;
+    const TrainingConfig *training = &draft->config->training;
+    int64_t global = training->train_batch_size, micro = training->train_micro_batch_size_per_gpu;
+    int64_t steps = training->gradient_accumulation_steps;
+    Text reason = {0};
+    if (batch_divides(training, data)) {
+        if (!steps)
+            derive(draft, steps_key, global && micro ? global / micro / data : 1,
+                   global && micro ? "train_batch_size / micro-batch / data ranks"
+                                   : "one micro-batch a step",
+                   global_key);
+        steps = max_i64(1, training->gradient_accumulation_steps);
+        if (global && !micro)
+            derive(draft, micro_key, global / steps / data,
+                   "train_batch_size / accumulation steps / data ranks", global_key);
+        if (micro && !global)
+            derive(draft, global_key, micro * steps * data,
+                   "micro-batch * accumulation steps * data ranks", micro_key);
+        return;
+    }
+
+    const char *key = micro && steps ? global_key
+                      : micro        ? micro_key
+                      : steps        ? steps_key
+                                     : global_key;
+    if (micro && steps)
+        text_printf(&reason, "it must equal %s (%" PRId64 ", %s) times %s (%" PRId64 ", %s)",
+                    micro_key, micro, where(draft, micro_key), steps_key, steps,
+                    where(draft, steps_key));
+    else if (micro || steps)
+        text_printf(&reason, "give a divisor of %s (%" PRId64 ", %s)", global_key, global,
+                    where(draft, global_key));
+    if (data > 1)
+        text_printf(&reason, "%s the %" PRId64 " data-parallel ranks",
+                    micro && steps   ? " times"
+                    : micro || steps ? " divided by"
+                                     : "give a multiple of",
+                    data);
+    if (micro && steps)
+        text_printf(&reason, "; remove one of the three");
+    if (data > 1)
+        reject_layout(draft, key, reason.data);
+    else
+        draft_reject(draft, key, "%s", reason.data);
+    text_free(&reason);
+}
+
+static void check_tensor_parallelism(Draft *draft) {
+    Config *config = draft->config;
+    int64_t tensor = config->parallel.model_parallel_size;
+    int64_t tokens = config->training.train_micro_batch_size_per_gpu * config->model.seq_length;
+    if (config->model.ffn_hidden_size && config->model.ffn_hidden_size < tensor)
+        draft_reject(draft, "model_parallel_size", "give at most the MLP's width, %" PRId64,
+                     config->model.ffn_hidden_size);
+    if (tensor == 1)
+        note_unused(draft, "sequence_parallel");
+    if (config->parallel.sequence_parallel && tokens % tensor)
+        draft_reject(draft, "sequence_parallel",
+                     "a micro-batch's %" PRId64 " tokens do not divide among model_parallel_size "
+                     "(%" PRId64 ", %s); remove it, or change seq_length",
+                     tokens, tensor, where(draft, "model_parallel_size"));
+}
+
+void derive_layout(Draft *draft, ConfigPurpose purpose) {
+    ParallelConfig *parallel = &draft->config->parallel;
+    if (parallel->offload_device == OFFLOAD_DEVICE_CPU && !parallel->cpu_offload) {
+        parallel->cpu_offload = true;
+        mark_derived(draft, "zero_optimization.cpu_offload", "offload_optimizer.device");
+    }
+    if (parallel->virtual_pipe_size > 1 && parallel_stages(parallel) == 1) {
+        draft_reject(draft, "virtual_pipe_size", "remove it, or give pipe_parallel_size 2 or more");
+        return;
+    }
+    const char *ranks_key = derive_ranks(draft);
+    if (purpose == CONFIG_FOR_TRAIN && !draft->machine.launched_ranks && parallel->num_gpus &&
+        parallel->num_gpus < parallel->global_num_gpus)
+        draft_reject(draft, "global_num_gpus",
+                     "that is more than num_gpus (%" PRId64 ", %s), so it takes several machines; "
+                     "start neox under mpirun or srun",
+                     parallel->num_gpus, where(draft, "num_gpus"));
+    int64_t data = parallel->global_num_gpus ? check_layout(draft, ranks_key) : 0;
+    if (data)
+        derive_batch(draft, data);
+    check_tensor_parallelism(draft);
+}

@@ -1,0 +1,31 @@
+// What the rules in rules.c and layout.c are written with. Internal to config/.
+#ifndef NEOX_CONFIG_RULES_H
+#define NEOX_CONFIG_RULES_H
+
+#include "config/draft.h"
+
+static inline bool is_given(const Draft *draft, const char *key) {
+    return draft->given[key_index(key)];
+}
+
+static inline bool is_valid(const Draft *draft, const char *key) {
+    return !draft->invalid[key_index(key)];
+}
+
+static inline const char *where(const Draft *draft, const char *key) {
+    return config_where(draft->config, key);
+}
+
+static inline void mark_derived(Draft *draft, const char *key, const char *rule) {
+    draft->config->record->origins[key_index(key)].rule = rule;
+}
+
+// Sets an integer key, unless the value is beyond its range: then the key `blamed` is rejected.
+void derive(Draft *draft, const char *key, int64_t value, const char *rule, const char *blamed);
+
+// For a key that works, but that the rest of this config leaves with nothing to do.
+void note_unused(Draft *draft, const char *key);
+
+void derive_layout(Draft *draft, ConfigPurpose purpose);
+
+#endif

@@ -1,0 +1,30 @@
+#include "model/partition.h"
+
+#include <math.h>
+
+// Costs are multiplications for each token. The embedding has none to speak of.
+static int64_t blocks_beside_the_head(const ModelConfig *model, int64_t parts) {
+    double block = 4 * model->hidden_size + 2 * model->ffn_hidden_size + model->seq_length;
+    double head = model->padded_vocab_size, least = INFINITY;
+    int64_t best = 0;
+    for (int64_t count = 0; count <= model->num_layers - (parts - 1); count++) {
+        double dearest =
+            fmax(head + count * block, divide_up(model->num_layers - count, parts - 1) * block);
+        if (dearest < least) {
+            least = dearest;
+            best = count;
+        }
+    }
+    return best;
+}
+
+Span partition_layers(const ModelConfig *model, int64_t parts, int64_t part) {
+    int64_t end = model->num_layers + 2;
+    if (parts == 1)
+        return (Span){0, end};
+    int64_t earlier = model->num_layers - blocks_beside_the_head(model, parts);
+    if (part == parts - 1)
+        return (Span){earlier + 1, end};
+    Span blocks = span_share(earlier, part, parts - 1);
+    return (Span){part == 0 ? 0 : blocks.begin + 1, blocks.end + 1};
+}

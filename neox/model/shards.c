@@ -1,0 +1,91 @@
+#include "model/shards.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "model/partition.h"
+
+enum {
+    ALIGNED_ELEMENTS = BACKEND_ALIGNMENT / 2 // in the narrowest precision
+};
+
+Span shards_chunk_layers(const ModelConfig *model, const Comm *comm, int chunks, int chunk) {
+    Group pipeline = comm->groups[GROUP_PIPELINE];
+    return partition_layers(model, pipeline.size * chunks, chunk * pipeline.size + pipeline.rank);
+}
+
+// Slices differ by a row where the ranks do not divide the axis. Each gets the room of the largest.
+static void add_shard(Shards *shards, Unit *unit, const Parameter *parameter, Group tensor,
+                      bool is_tied_copy) {
+    bool is_split = parameter->split_axis != SPLIT_AXIS_NONE;
+    int64_t length = parameter->shape[parameter_axis(parameter)], ways = is_split ? tensor.size : 1;
+    int64_t across = parameter_elements(parameter) / length;
+    Span slice = span_share(length, is_split ? tensor.rank : 0, ways);
+    int64_t elements = span_length(slice) * across;
+    int64_t rows = parameter->dimensions == 1                   ? 1
+                   : parameter->split_axis == SPLIT_AXIS_SECOND ? across
+                                                                : span_length(slice);
+    shards->shards[shards->shard_count++] = (Shard){
+        parameter,
+        slice,
+        rows,
+        elements / rows,
+        {unit->extent, unit->extent + elements},
+        is_tied_copy || (!is_split && tensor.rank > 0),
+    };
+    unit->count++;
+    unit->extent += round_up(divide_up(length, ways) * across, ALIGNED_ELEMENTS);
+}
+
+static Unit *unit_at(Shards *shards, int64_t *index, bool is_vocabulary) {
+    if (*index < 0) {
+        *index = shards->unit_count++;
+        shards->units[*index] =
+            (Unit){shards->shards + shards->shard_count, .is_vocabulary = is_vocabulary};
+    }
+    return &shards->units[*index];
+}
+
+static void add_layers(Shards *shards, const ParameterTable *table, Span layers, Group tensor) {
+    for (const Parameter *row = table->rows; row < table->rows + table->count; row++) {
+        if (row->layer < layers.begin || row->layer >= layers.end)
+            continue;
+        LayerUnits *units = &shards->layers[row->layer];
+        bool is_vocabulary = row->role == ROLE_WORD_EMBEDDINGS || row->role == ROLE_OUTPUT_WEIGHT;
+        Unit *unit =
+            unit_at(shards, is_vocabulary ? &units->vocabulary : &units->own, is_vocabulary);
+        add_shard(shards, unit, row, tensor, false);
+    }
+}
+
+Shards shards_create(const ParameterTable *table, const ModelConfig *model, const Comm *comm,
+                     int chunks) {
+    int64_t head = model->num_layers + 1;
+    Shards shards = {memory_new(table->count + 1, sizeof(Shard)),
+                     memory_new(head + 3, sizeof(Unit)),
+                     .layers = memory_new(head + 1, sizeof(LayerUnits))};
+    for (int64_t layer = 0; layer <= head; layer++)
+        shards.layers[layer] = (LayerUnits){-1, -1};
+    Group tensor = comm->groups[GROUP_TENSOR];
+    for (int chunk = 0; chunk < chunks; chunk++)
+        add_layers(&shards, table, shards_chunk_layers(model, comm, chunks, chunk), tensor);
+
+    // A tied head uses the embedding's matrix, or on another stage a copy of it.
+    LayerUnits *head_units = &shards.layers[head];
+    if (head_units->own >= 0 && !model->no_weight_tying) {
+        head_units->vocabulary = shards.layers[0].vocabulary;
+        if (head_units->vocabulary < 0)
+            add_shard(&shards, unit_at(&shards, &head_units->vocabulary, true), &table->rows[0],
+                      tensor, true);
+    }
+    for (Unit *unit = shards.units; unit < shards.units + shards.unit_count; unit++)
+        unit->extent = round_up(unit->extent, ALIGNED_ELEMENTS * comm->groups[GROUP_DATA].size);
+    return shards;
+}
+
+void shards_free(Shards *shards) {
+    free(shards->shards);
+    free(shards->units);
+    free(shards->layers);
+    *shards = (Shards){0};
+}

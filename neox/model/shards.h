@@ -1,0 +1,49 @@
+// The part of the parameter table that one rank computes with: the layers of its pipeline stage,
+// and its slice of each tensor that tensor parallelism splits.
+//
+// Shards lie end to end in units, which is what data parallelism reduces, gathers and divides. A
+// layer is a unit; but a matrix as tall as the vocabulary is a unit of its own, since two layers
+// may share it. A unit is laid out alike on all the ranks of a tensor group.
+#ifndef NEOX_MODEL_SHARDS_H
+#define NEOX_MODEL_SHARDS_H
+
+#include "base/span.h"
+#include "comm/comm.h"
+#include "model/parameters.h"
+
+typedef struct {
+    const Parameter *parameter;
+    Span slice;            // along its split axis, or all of its first
+    int64_t rows, columns; // of the slice; a vector is one row
+    Span place;            // within the unit
+    bool is_copy;          // another rank of this one's tensor or pipeline group has the original
+} Shard;
+
+typedef struct {
+    const Shard *shards;
+    int count;
+    int64_t extent; // in elements: a whole number of aligned shares, one for each data rank
+    bool is_vocabulary;
+} Unit;
+
+// Indices of the units that a layer uses, or -1.
+typedef struct {
+    int64_t own, vocabulary;
+} LayerUnits;
+
+typedef struct {
+    Shard *shards;
+    Unit *units;
+    int64_t shard_count, unit_count;
+    LayerUnits *layers; // for every layer of the model
+} Shards;
+
+// The table must outlive them.
+Shards shards_create(const ParameterTable *table, const ModelConfig *model, const Comm *comm,
+                     int chunks);
+void shards_free(Shards *shards);
+
+// The layers of one of this rank's chunks.
+Span shards_chunk_layers(const ModelConfig *model, const Comm *comm, int chunks, int chunk);
+
+#endif

@@ -1,0 +1,121 @@
+#include "train/executor.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+static_assert((int)SCHEDULE_LARGEST_GROUP <= (int)COMM_MOST_TRANSFERS, "a group is one exchange");
+
+void executor_create(Executor *executor, Store *store, const Comm *comm, int chunks,
+                     int micro_batches) {
+    *executor = (Executor){store, comm, .slot_counts = memory_new(chunks, sizeof(int))};
+    Group pipeline = comm->groups[GROUP_PIPELINE];
+    for (int training = 0; training < 2; training++) {
+        Schedule *schedule = &executor->schedules[training];
+        *schedule = schedule_create((PipelineShape){pipeline.size, chunks, micro_batches, training},
+                                    pipeline.rank);
+        for (int i = 0; i < chunks; i++)
+            executor->slot_counts[i] = (int)max_i64(executor->slot_counts[i], schedule->slots[i]);
+    }
+}
+
+void executor_free(Executor *executor) {
+    schedule_free(&executor->schedules[0]);
+    schedule_free(&executor->schedules[1]);
+    free(executor->slot_counts);
+    *executor = (Executor){0};
+}
+
+static void run_steps(const void *context) {
+    const Work *work = context;
+    Store *store = work->executor->store;
+    const Chunk *chunk = work->pass.chunk;
+    LayerStep *steps = memory_new(2 * span_length(chunk->layers), sizeof *steps);
+    int64_t count = work->backward
+                        ? model_backward_steps(store->model, chunk, work->still_in_place, steps)
+                        : model_forward_steps(chunk, steps);
+    for (int64_t i = 0; i < count; i++) {
+        store_before_step(store, steps[i], i + 1 < count ? &steps[i + 1] : NULL);
+        model_run_step(store->model, &work->pass, steps[i]);
+        store_after_step(store, steps[i], work->final);
+    }
+    free(steps);
+}
+
+static const Slot *slot_of(const Executor *executor, const Instruction *instruction) {
+    return &executor->store->model->chunks[instruction->chunk].slots[instruction->slot];
+}
+
+static void run_pass(Executor *executor, const Instruction *instruction, bool training,
+                     bool still_in_place, bool final) {
+    bool backward = instruction->kind == INSTRUCTION_BACKWARD;
+    Work *work = &executor->work[training + backward];
+    Pass pass = {&executor->store->model->chunks[instruction->chunk],
+                 slot_of(executor, instruction), executor->loss_weight, executor->loss_sum,
+                 training};
+    *work = (Work){executor, pass, backward, still_in_place, final};
+    // Only a lone rank does the same work for every micro-batch.
+    if (executor->comm->transport)
+        run_steps(work);
+    else
+        backend_repeat(executor->comm->backend, run_steps, work);
+}
+
+void executor_rehearse(Executor *executor) {
+    for (int chunk = 0; chunk < executor->store->model->settings.chunk_count; chunk++) {
+        Instruction forward = {INSTRUCTION_FORWARD, .chunk = chunk};
+        run_pass(executor, &forward, true, false, false);
+        run_pass(executor, &(Instruction){INSTRUCTION_BACKWARD, .chunk = chunk}, true, false, true);
+        run_pass(executor, &forward, false, false, false);
+    }
+}
+
+static void upload_micro_batch(Backend *backend, const Slot *slot, const Batch *batch, int index) {
+    backend_upload(backend, slot->first_token, batch->first_tokens + index);
+    if (tensor_present(slot->ids))
+        backend_upload(backend, slot->ids, batch->ids + index * slot->ids.rows);
+    if (tensor_present(slot->labels))
+        backend_upload(backend, slot->labels, batch->labels + index * slot->labels.rows);
+}
+
+static Transfer transfer_of(const Executor *executor, const Instruction *instruction) {
+    Group pipeline = executor->comm->groups[GROUP_PIPELINE];
+    int next = (pipeline.rank + 1) % pipeline.size;
+    int previous = (pipeline.rank + pipeline.size - 1) % pipeline.size;
+    const Slot *slot = slot_of(executor, instruction);
+    switch (instruction->kind) {
+    case INSTRUCTION_SEND_ACTIVATION:
+        return (Transfer){true, next, slot->output};
+    case INSTRUCTION_RECEIVE_ACTIVATION:
+        return (Transfer){false, previous, slot->input};
+    case INSTRUCTION_SEND_GRADIENT:
+        return (Transfer){true, previous, slot->gradient};
+    default:
+        return (Transfer){false, next, slot->gradient};
+    }
+}
+
+void executor_run(Executor *executor, const Batch *batch, bool training) {
+    const Schedule *schedule = &executor->schedules[training];
+    const Slot *last_run = NULL;
+    Transfer group[SCHEDULE_LARGEST_GROUP];
+    int grouped = 0;
+    for (const Instruction *instruction = schedule->instructions;
+         instruction < schedule->instructions + schedule->count; instruction++) {
+        const Slot *slot = slot_of(executor, instruction);
+        if (instruction->kind == INSTRUCTION_FORWARD)
+            upload_micro_batch(executor->comm->backend, slot, batch, instruction->micro_batch);
+        if (instruction->kind == INSTRUCTION_FORWARD || instruction->kind == INSTRUCTION_BACKWARD) {
+            run_pass(executor, instruction, training, slot == last_run,
+                     instruction->micro_batch == batch->micro_batches - 1);
+            last_run = slot;
+            continue;
+        }
+        group[grouped++] = transfer_of(executor, instruction);
+        if (!instruction->grouped) {
+            comm_exchange(executor->comm, group, grouped);
+            grouped = 0;
+        }
+    }
+}

@@ -1,0 +1,39 @@
+// Follows a rank's schedule through one batch. It serves training and evaluation alike, and is the
+// only loop over micro-batches.
+#ifndef NEOX_TRAIN_EXECUTOR_H
+#define NEOX_TRAIN_EXECUTOR_H
+
+#include "train/batch.h"
+#include "train/schedule.h"
+#include "train/store.h"
+
+typedef struct Executor Executor;
+
+// One forward or backward pass through a chunk.
+typedef struct {
+    Executor *executor;
+    Pass pass;
+    bool backward, still_in_place, final;
+} Work;
+
+struct Executor {
+    Store *store;
+    const Comm *comm;
+    Schedule schedules[2];        // evaluation's, then training's
+    int *slot_counts;             // for each chunk, enough for both
+    Tensor loss_weight, loss_sum; // the caller sets these
+    Work work[3]; // evaluation, forward, backward: at fixed addresses, for backend_repeat
+};
+
+// The store need not exist until the first run, but it must by then, and must stay where it is.
+void executor_create(Executor *executor, Store *store, const Comm *comm, int chunks,
+                     int micro_batches);
+void executor_free(Executor *executor);
+
+// Each kind of pass, once through each chunk.
+void executor_rehearse(Executor *executor);
+
+// Together: adds this rank's samples to loss_sum, and in training to the gradients.
+void executor_run(Executor *executor, const Batch *batch, bool training);
+
+#endif

@@ -1,0 +1,128 @@
+// Every pass has a tick on a clock that all stages share. A transfer happens on both of its sides
+// at one moment, just before it is needed, and a stage's transfers of one moment form a group. So
+// every rank meets its transfers in the clock's order, and none can wait for a rank that is waiting
+// for it.
+#include "train/schedule.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+typedef struct {
+    bool backward;
+    int part, micro_batch;
+} Pass;
+
+// A stage runs forward until its first gradient can be back, and from then on one of each in turn.
+static int64_t plain_tick(PipelineShape shape, Pass pass) {
+    int64_t stage = pass.part, number = pass.micro_batch;
+    if (pass.backward)
+        return 2 * (number + shape.stages) - 1 - stage;
+    bool warming_up = !shape.training || number < shape.stages - stage;
+    return stage + (warming_up ? number : 2 * number);
+}
+
+// Micro-batches go through every chunk in rounds of one for each stage. Ticks come in pairs, a
+// forward and a backward, and each pass runs one pair after the pass that it depends on.
+static int64_t interleaved_tick(PipelineShape shape, Pass pass) {
+    int64_t parts = shape.stages * shape.chunks;
+    int64_t entry = pass.micro_batch / shape.stages * parts + pass.micro_batch % shape.stages;
+    return pass.backward ? 2 * (entry + 2 * (parts - 1) - pass.part) + 1 : 2 * (entry + pass.part);
+}
+
+static int64_t tick_of(PipelineShape shape, Pass pass) {
+    return shape.chunks > 1 ? interleaved_tick(shape, pass) : plain_tick(shape, pass);
+}
+
+// Times are twice the ticks, so that transfers fit between them. Interleaved stages meet only
+// between pairs, which take the same time everywhere whatever a backward pass costs.
+static int64_t time_of_input(PipelineShape shape, Pass pass) {
+    int64_t tick = tick_of(shape, pass);
+    return 2 * (shape.chunks > 1 ? tick / 2 * 2 : tick) - 1;
+}
+
+typedef struct {
+    int64_t time;
+    Instruction instruction;
+} Timed;
+
+static int by_time(const void *first, const void *second) {
+    const Timed *a = first, *b = second;
+    if (a->time != b->time)
+        return a->time < b->time ? -1 : 1;
+    return (int)a->instruction.kind - (int)b->instruction.kind;
+}
+
+// The pass, the receive that feeds it, and the send of its result. Returns how many there are.
+static int list_pass(PipelineShape shape, Pass pass, Timed *list) {
+    Instruction base = {.micro_batch = pass.micro_batch, .chunk = pass.part / shape.stages};
+    int parts = shape.stages * shape.chunks, direction = pass.backward ? -1 : 1, count = 0;
+    base.kind = pass.backward ? INSTRUCTION_BACKWARD : INSTRUCTION_FORWARD;
+    list[count++] = (Timed){2 * tick_of(shape, pass), base};
+    if (pass.part - direction >= 0 && pass.part - direction < parts) {
+        base.kind = pass.backward ? INSTRUCTION_RECEIVE_GRADIENT : INSTRUCTION_RECEIVE_ACTIVATION;
+        list[count++] = (Timed){time_of_input(shape, pass), base};
+    }
+    pass.part += direction;
+    if (pass.part >= 0 && pass.part < parts) {
+        base.kind = pass.backward ? INSTRUCTION_SEND_GRADIENT : INSTRUCTION_SEND_ACTIVATION;
+        list[count++] = (Timed){time_of_input(shape, pass), base};
+    }
+    return count;
+}
+
+// A micro-batch holds a slot of a chunk from its first instruction there until its last.
+static int assign_slots(Timed *list, int64_t count, int chunk, int micro_batches) {
+    int64_t *last_use = memory_new(micro_batches, sizeof *last_use);
+    int64_t *busy_until = memory_new(micro_batches, sizeof *busy_until);
+    int *slot_of = memory_new(micro_batches, sizeof *slot_of), slots = 0, started = 0;
+    for (Timed *timed = list; timed < list + count; timed++)
+        if (timed->instruction.chunk == chunk)
+            last_use[timed->instruction.micro_batch] = timed->time;
+    for (Timed *timed = list; timed < list + count; timed++) {
+        int micro_batch = timed->instruction.micro_batch;
+        if (timed->instruction.chunk != chunk)
+            continue;
+        if (micro_batch == started) {
+            int slot = 0;
+            while (slot < slots && busy_until[slot] >= timed->time)
+                slot++;
+            slots += slot == slots;
+            busy_until[slot] = last_use[micro_batch];
+            slot_of[started++] = slot;
+        }
+        timed->instruction.slot = slot_of[micro_batch];
+    }
+    free(last_use);
+    free(busy_until);
+    free(slot_of);
+    return slots;
+}
+
+Schedule schedule_create(PipelineShape shape, int stage) {
+    Timed *list = memory_new(6 * (int64_t)shape.chunks * shape.micro_batches, sizeof *list);
+    int64_t count = 0;
+    for (int part = stage; part < shape.stages * shape.chunks; part += shape.stages)
+        for (int micro_batch = 0; micro_batch < shape.micro_batches; micro_batch++)
+            for (int backward = 0; backward <= shape.training; backward++)
+                count += list_pass(shape, (Pass){backward, part, micro_batch}, list + count);
+    qsort(list, count, sizeof *list, by_time);
+
+    Schedule schedule = {memory_new(count, sizeof(Instruction)), count,
+                         memory_new(shape.chunks, sizeof(int))};
+    for (int chunk = 0; chunk < shape.chunks; chunk++)
+        schedule.slots[chunk] = assign_slots(list, count, chunk, shape.micro_batches);
+    for (int64_t i = 0; i < count; i++) {
+        schedule.instructions[i] = list[i].instruction;
+        schedule.instructions[i].grouped = i + 1 < count && list[i + 1].time == list[i].time;
+    }
+    free(list);
+
+    return schedule;
+}
+
+void schedule_free(Schedule *schedule) {
+    free(schedule->instructions);
+    free(schedule->slots);
+    *schedule = (Schedule){0};
+}
