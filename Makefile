@@ -3,7 +3,9 @@
 # make test       the tests
 # make test-peers comparisons with PyTorch and Hugging Face
 # make bench      speed and memory beside PyTorch
-# make lint       formatting, linters and types
+# make gpu-check  everything that needs a real GPU, in one report
+# make bundle     a folder that takes neox and that check to another machine
+# make lint       formatting, linters and types; docs/internals.md lists the other checks
 #
 # BUILD=folder  CUDA=0  MPI=0  ONEDNN=0 (our own matrix products only)  SANITIZE=1 (ASan and UBSan)  WERROR=1
 

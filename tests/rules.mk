@@ -46,7 +46,8 @@ $(BUILD)/fma_ceiling: tools/bench/fma_ceiling.c $(BUILD)/options
 bench:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python peers
 	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/peers.installed
-	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD) $(BENCH_FLAGS)
+	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD)
+	$(VENV)/bin/python tools/bench/parallel.py --build $(BUILD)
 
 C_FILES := $(shell find neox tests tools -name '*.[ch]')
 NEEDS_CUDA := neox/backend/cuda/% neox/comm/nccl_transport.c tests/cuda_sim/%

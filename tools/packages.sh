@@ -24,6 +24,7 @@ onednn  libdnnl-dev      header   dnnl.h
 python  python3-venv     module   ensurepip
 python  ca-certificates  file     /etc/ssl/certs
 test    libcmocka-dev    header   cmocka.h
+test    iproute2         program  ip
 simulator g++            program  g++
 peers   dict-gcide       file     /usr/share/dictd/gcide.dict.dz
 peers   g++              program  g++

@@ -47,10 +47,10 @@ typedef struct {
     double minimum, maximum;
     const char *alias;
     const char *group;
-    size_t offset;         // of its field in Config
-    const char *fallback;  // the default, as YAML
-    const char *expects;   // what one element may be: "a whole number from 1 to 4096"
-    int64_t supported;     // if not 0, the largest value that works
+    size_t offset;        // of its field in Config
+    const char *fallback; // the default, as YAML
+    const char *expects;  // what one element may be: "a whole number from 1 to 4096"
+
     const Choice *choices; // ends with {0}
 
     // If it is unsupported:

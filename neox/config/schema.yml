@@ -6,7 +6,6 @@
 #   shape     pair, list or per_layer, if it is not one value
 #   default   without one, an unset key is zero in C and null in print
 #   min, max  inclusive bounds; `above` and `below` are exclusive. A number needs both ends.
-#   supported a larger value is valid in GPT-NeoX, and refused here
 #   field     its name in C, if not the key's
 #   alias     another name for it. A nested key's alias is GPT-NeoX's top-level copy of it.
 #   help      a sentence

@@ -65,10 +65,6 @@ static bool read_number(Draft *draft, const Key *key, const Node *node, void *el
         return reject_element(draft, key, node, NULL);
     if (text[0] == '0' && number >= 8 && !strpbrk(text, ".eE"))
         return reject_element(draft, key, node, "has a leading zero, which YAML takes for octal");
-    if (key->supported && number > (double)key->supported) {
-        draft_reject(draft, key->name, "more than %" PRId64 " is not supported", key->supported);
-        return false;
-    }
     if (key->type == TYPE_INT)
         *(int64_t *)element = (int64_t)number;
     else

@@ -43,7 +43,7 @@ def test_our_configs_have_the_published_sizes(name):
 @pytest.mark.parametrize("name", [name for name in PUBLISHED if name.startswith("pythia")])
 def test_our_pythia_configs_train_as_eleutherai_s_do(name):
     ours = resolve(ROOT / "configs" / name)
-    flags = ["--set=tokenizer_type=", "--set=model_parallel_size=1"]
+    flags = ["--set=tokenizer_type="]
     theirs = resolve(shared_data(f"gpt-neox-configs/{name}.yml"), *flags)
     differing = {key for key in ours if ours[key] != theirs[key]}
     layout = {"pipe_parallel_size", "zero_optimization", "zero_stage", "attention_config"}

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -25,7 +25,7 @@ def processor_name() -> str:
 
 
 def alternate(
-    contenders: dict[str, Callable[[], Measurement]], rounds: int
+    contenders: Mapping[str, Callable[[], Measurement]], rounds: int
 ) -> dict[str, Measurement]:
     """Taking turns spreads the machine's changes of mood over all of the contenders."""
     runs: dict[str, list[Measurement]] = {name: [] for name in contenders}

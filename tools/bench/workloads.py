@@ -109,9 +109,12 @@ def read_peer_result(result: Path) -> Measurement:
     return Measurement(**json.loads(result.read_text()))
 
 
-def measure_neox(neox: Path, workload: Workload, folder: Path) -> Measurement:
+def measure_neox(
+    neox: Path, workload: Workload, folder: Path, keys: dict[str, object] | None = None
+) -> Measurement:
+    """With several ranks, the memory is that of the largest."""
     config = folder / "config.json"
-    config.write_text(json.dumps(neox_config(workload, folder)))
+    config.write_text(json.dumps(neox_config(workload, folder) | (keys or {})))
     peak = run_for_peak_memory([str(neox), "train", str(config)], folder / "log")
     return Measurement(neox_rate(workload, folder), peak)
 

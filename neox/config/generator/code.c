@@ -133,7 +133,7 @@ static void define_working_key(const Schema *schema, const Node *group, const No
         {"max", ".maximum = ", ""},
         {"above", ".excludes_minimum = true, .minimum = ", ""},
         {"below", ".excludes_maximum = true, .maximum = ", ""},
-        {"supported", ".supported = ", ""},
+
     };
     text_printf(out, "    {\"%s\", KEY_WORKS, .group = \"%s\", .offset = offsetof(Config, %s.%s)",
                 key->key, group->key, group->key, field_name(key));

@@ -34,7 +34,7 @@ static json_t *describe_scalar(const Node *key) {
         {"bool", "boolean"}, {"int", "integer"}, {"float", "number"}, {"text", "string"}};
     static const char *const bounds[][2] = {{"min", "minimum"},
                                             {"max", "maximum"},
-                                            {"supported", "maximum"},
+
                                             {"above", "exclusiveMinimum"},
                                             {"below", "exclusiveMaximum"}};
     json_t *element = json_object();

@@ -43,9 +43,8 @@ void describe_element(const Schema *schema, const Node *key, Text *out) {
 }
 
 static bool is_attribute(const char *name) {
-    static const char *const attributes[] = {"type",  "shape", "default",  "min",
-                                             "max",   "above", "below",    "field",
-                                             "alias", "help",  "supported"};
+    static const char *const attributes[] = {"type",  "shape", "default", "min",   "max",
+                                             "above", "below", "field",   "alias", "help"};
     for (size_t i = 0; i < COUNT_OF(attributes); i++)
         if (strcmp(name, attributes[i]) == 0)
             return true;

@@ -19,8 +19,6 @@ static void write_values(const Schema *schema, const Node *key, Text *out) {
         text_printf(out, ". Not supported: ");
         print_items(unsupported, "", out);
     }
-    if (node_text(key, "supported"))
-        text_printf(out, ". Not supported: more than %s", node_text(key, "supported"));
 }
 
 static void write_group(const Schema *schema, const Node *group, Text *out) {
