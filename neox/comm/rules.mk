@@ -12,7 +12,6 @@ LIBRARIES += $(MPI_PACKAGE)
 LANGUAGE += $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(MPI_PACKAGE) 2>/dev/null))
 endif
 
-HAS_NCCL := $(and $(filter-out 0,$(CUDA)),$(wildcard neox/comm/nccl_transport.c), \
-                  $(call cuda_has_header,nccl.h))
+HAS_NCCL := $(and $(filter-out 0,$(CUDA)),$(call cuda_has_header,nccl.h))
 COMM_SOURCES += $(if $(HAS_NCCL),nccl_transport,nccl_absent)
 OBJECTS += $(COMM_SOURCES:%=$(BUILD)/objects/neox/comm/%.o)

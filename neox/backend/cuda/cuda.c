@@ -1,4 +1,5 @@
 // Finding the GPU, and its memory and stream.
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -126,8 +127,25 @@ static void clear(Backend *backend, Tensor tensor) {
                    "clearing memory");
 }
 
+// Blocking would never end if a rank that the stream waits for had failed.
+static void poll_stream(CudaBackend *cuda) {
+    cudaError_t status;
+    do {
+        status = cudaStreamQuery(cuda->stream);
+        if (status == cudaErrorNotReady) {
+            cudaGetLastError(); // or the next launch would take it for its own
+            sched_yield();
+        } else {
+            cuda_check(cuda, status, "running");
+        }
+        cuda->watch(cuda->watch_context);
+    } while (status == cudaErrorNotReady);
+}
+
 static bool synchronize(Backend *backend, Error *error) {
     CudaBackend *cuda = cuda_of(backend);
+    if (cuda->watch)
+        poll_stream(cuda);
     cuda_check(cuda, cudaStreamSynchronize(cuda->stream), "running");
     return report(cuda, error);
 }
