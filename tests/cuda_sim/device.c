@@ -29,6 +29,8 @@ int64_t sim_setting(const char *name, int64_t fallback) {
     return value;
 }
 
+static int current_device;
+
 static struct {
     const char *event;
     long count;
@@ -45,7 +47,7 @@ void sim_count(const char *event) {
 
 __attribute__((destructor)) static void write_counts(void) {
     const char *path = getenv("NEOX_SIM_COUNTS");
-    if (!path)
+    if (!path || current_device != 0 || !counts[0].event) // a launcher has counted nothing
         return;
     FILE *file = fopen(path, "w");
     if (!file)
@@ -138,14 +140,25 @@ cudaError_t cudaGetDeviceCount(int *count) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (sim_setting("NEOX_SIM_NO_DEVICE", 0) || (visible && visible[0] != '0'))
         return sim_result(cudaErrorNoDevice);
-    *count = 1;
+    *count = sim_setting("NEOX_SIM_GPUS", 1);
     return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int device) {
+static cudaError_t check_device(int device) {
     int count = 0;
     cudaError_t status = cudaGetDeviceCount(&count);
-    return sim_result(status || device == 0 ? status : cudaErrorInvalidDevice);
+    return sim_result(status || (device >= 0 && device < count) ? status : cudaErrorInvalidDevice);
+}
+
+// A process simulates one GPU, and this only gives it a number.
+cudaError_t cudaSetDevice(int device) {
+    current_device = device;
+    return check_device(device);
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    *device = current_device;
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
@@ -154,5 +167,5 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
                                     .totalGlobalMem = sim_total_bytes(),
                                     .major = architecture / 10,
                                     .minor = architecture % 10};
-    return cudaSetDevice(device);
+    return check_device(device);
 }

@@ -49,3 +49,4 @@ tidy-kernels: $(KERNEL_TIDY_TARGETS)
 .PHONY: simulator mutant tidy-kernels $(KERNEL_TIDY_TARGETS)
 
 -include tests/cuda_sim/cudnn/rules.mk
+include tests/cuda_sim/nccl/rules.mk

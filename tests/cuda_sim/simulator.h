@@ -22,7 +22,10 @@ typedef void SimWork(const void *context);
 // or at each launch of the graph that is being captured. So it may not point to descriptors.
 cudaError_t sim_enqueue(cudaStream_t stream, SimWork *work, const void *context, size_t size);
 
-// Likewise, but calls `work` once for each thread of a grid. Errors go to cudaGetLastError.
+// For work that cannot finish yet: it stays at the head of its stream, and is called again.
+void sim_stall(void);
+
+// Like sim_enqueue, but calls `work` once for each thread of a grid. Errors go to cudaGetLastError.
 void sim_launch(cudaStream_t stream, dim3 grid, dim3 block, SimWork *work, const void *context,
                 size_t size);
 

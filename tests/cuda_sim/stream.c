@@ -1,4 +1,4 @@
-// Streams and graphs. Nothing runs until the host waits for it.
+// Streams, events and graphs. Nothing runs until the host waits for it.
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,9 +18,16 @@ typedef struct {
 
 struct CUstream_st {
     Queue queue;
-    cudaGraph_t capture; // where work goes instead, if it is not NULL
+    size_t retired, done; // jobs that have left the queue, and that have run, since the start
+    cudaGraph_t capture;  // where work goes instead, if it is not NULL
     bool capture_spoiled;
     cudaStream_t next;
+};
+
+// The point at which a stream has done so many jobs.
+struct CUevent_st {
+    cudaStream_t stream; // NULL until it is recorded
+    size_t position;
 };
 
 struct CUgraph_st {
@@ -32,6 +39,7 @@ struct CUgraphExec_st {
 };
 
 static cudaStream_t streams;
+static bool stalled;
 
 static void append(Queue *queue, SimWork *work, const void *context, size_t size) {
     queue->jobs = memory_resize(queue->jobs, queue->count + 1, sizeof(Job));
@@ -50,14 +58,67 @@ static void empty(Queue *queue) {
     *queue = (Queue){0};
 }
 
-static void run(Queue *queue) {
-    if (queue->count == 0)
-        return;
+static size_t end_of(cudaStream_t stream) {
+    return stream->retired + stream->queue.count;
+}
+
+static const Job *job_at(cudaStream_t stream, size_t position) {
+    return &stream->queue.jobs[position - stream->retired];
+}
+
+void sim_stall(void) {
+    stalled = true;
+}
+
+static void run_until(cudaStream_t stream, size_t position) {
+    while (stream->done < position && !stalled) {
+        const Job *job = job_at(stream, stream->done);
+        if (sim_device_status() == cudaSuccess)
+            job->work(job->context);
+        stream->done += !stalled;
+    }
+}
+
+// A stream that has been closed has done all of its work.
+static void reach_event(const void *context) {
+    const struct CUevent_st *event = context;
+    for (cudaStream_t stream = streams; stream; stream = stream->next)
+        if (stream == event->stream)
+            run_until(stream, event->position);
+}
+
+// Other streams run as late as events allow, so that work that should wait for them comes too soon.
+// On every second GPU they run as early as events allow, and overtake what they should wait for.
+static bool others_go_first(void) {
+    int device;
+    cudaGetDevice(&device);
+    return device % 2 != sim_setting("NEOX_SIM_REVERSE", 0);
+}
+
+// Whether the stream has finished.
+static bool run(cudaStream_t stream) {
+    stalled = false;
+    if (stream->queue.count == 0)
+        return true;
     sim_open_memory(true);
-    for (size_t i = 0; i < queue->count && sim_device_status() == cudaSuccess; i++)
-        queue->jobs[i].work(queue->jobs[i].context);
+    if (others_go_first())
+        for (size_t i = stream->done; i < end_of(stream); i++)
+            if (job_at(stream, i)->work == reach_event)
+                reach_event(job_at(stream, i)->context);
+    run_until(stream, end_of(stream));
     sim_open_memory(false);
-    empty(queue);
+    for (cudaStream_t each = streams; each; each = each->next) {
+        if (each->done == end_of(each)) {
+            each->retired = each->done;
+            empty(&each->queue);
+        }
+    }
+    return !stalled;
+}
+
+static void finish(cudaStream_t stream) {
+    if (!run(stream))
+        sim_abort("the host would wait for ever, for a stream that is stuck");
 }
 
 // The default stream is not among them: its work would not be in order with ours.
@@ -98,7 +159,7 @@ cudaError_t sim_finish_work(void) {
     sim_count("synchronize");
     cudaError_t status = sim_outside_capture();
     for (cudaStream_t stream = streams; stream && status == cudaSuccess; stream = stream->next)
-        run(&stream->queue);
+        finish(stream);
     return status ? status : sim_device_status();
 }
 
@@ -114,17 +175,50 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     sim_count("synchronize");
     if ((*link_to(stream))->capture)
         return sim_outside_capture();
-    run(&stream->queue);
+    finish(stream);
     return sim_device_status();
 }
 
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    sim_count("poll");
+    if ((*link_to(stream))->capture)
+        return sim_outside_capture();
+    return run(stream) ? sim_device_status() : sim_result(cudaErrorNotReady);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-    *link_to(stream) = stream->next;
-    if (stream->capture)
+    if ((*link_to(stream))->capture)
         sim_abort("a stream is closed during its capture");
-    run(&stream->queue);
+    finish(stream);
+    *link_to(stream) = stream->next;
     free(stream);
     return sim_device_status();
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+    sim_count("allocation");
+    if (flags != cudaEventDisableTiming)
+        sim_abort("only events without timing are simulated");
+    *event = memory_new(1, sizeof **event);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+    if ((*link_to(stream))->capture)
+        sim_abort("events in graphs are not simulated");
+    *event = (struct CUevent_st){stream, end_of(stream)};
+    return sim_device_status();
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+    if (flags || (*link_to(stream))->capture)
+        sim_abort("events in graphs are not simulated");
+    return sim_enqueue(stream, reach_event, event, sizeof *event);
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    free(event);
+    return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {

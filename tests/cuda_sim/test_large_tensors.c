@@ -225,17 +225,49 @@ UNIT_TEST(attention_of_more_than_2_to_the_31_tokens) {
     compare(attention, (INT64_C(1) << 31) + TAIL, TAIL, 8, 3);
 }
 
-static void cross_entropy(Scene *scene) {
+static CrossEntropy ragged_logits(Scene *scene) {
     CrossEntropy op = {tall(scene, DTYPE_BF16, scene->columns), scene->columns};
     op.logits.columns -= 5;
     op.labels = last_two_ids(scene, op.logits.columns);
     op.loss_weight = seeded(scene, DTYPE_F32, 1, 1, 1);
     op.losses = tall(scene, DTYPE_F32, 1);
+    return op;
+}
+
+static void cross_entropy(Scene *scene) {
+    CrossEntropy op = ragged_logits(scene);
     cuda_cross_entropy(scene->backend, &op);
 }
 
 UNIT_TEST(cross_entropy_of_giant_logits) {
     compare_wide(cross_entropy, 2);
+}
+
+static void gather_zeros(const void *context, Tensor summaries) {
+    (void)context;
+    (void)summaries;
+}
+
+// As the second of two ranks, whose summaries come after the first's.
+static void split_cross_entropy(Scene *scene) {
+    CrossEntropy op = ragged_logits(scene);
+    op.split = (VocabularySplit){op.logits.columns + 1, 1, 1, 2, gather_zeros};
+    op.summaries = seeded(scene, DTYPE_F32, 2 * scene->rows, TAIL, 2);
+    cuda_cross_entropy(scene->backend, &op);
+}
+
+UNIT_TEST(split_cross_entropy_of_giant_logits) {
+    compare_wide(split_cross_entropy, 3);
+}
+
+static void accumulate(Scene *scene) {
+    Tensor total = tall(scene, DTYPE_F32, scene->columns);
+    cuda_accumulate(scene->backend, &(Accumulate){total, tall(scene, DTYPE_F32, scene->columns)});
+}
+
+UNIT_TEST(accumulate_on_giant_tensors) {
+    compare(accumulate, (1 << 21) + TAIL, TAIL, 1 << 11, 1);
+    compare(accumulate, (1 << 21) + TAIL - 1, TAIL - 1, (1 << 11) + 1, 1); // a thread an element
 }
 
 static void optimizer(Scene *scene) {
@@ -266,6 +298,8 @@ int main(void) {
         cmocka_unit_test(rotary_of_more_than_2_to_the_32_threads),
         cmocka_unit_test(attention_of_more_than_2_to_the_31_tokens),
         cmocka_unit_test(cross_entropy_of_giant_logits),
+        cmocka_unit_test(split_cross_entropy_of_giant_logits),
+        cmocka_unit_test(accumulate_on_giant_tensors),
         cmocka_unit_test(optimizer_on_giant_tensors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

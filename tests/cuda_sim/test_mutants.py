@@ -4,22 +4,15 @@ import os
 import subprocess
 
 import pytest
-from harness import ROOT
-
-CUDA = ROOT / "neox/backend/cuda"
+from cuda_sim.builds import build_mutant
 
 
 def mutant_selftests(folder, file, old, new, cases):
     """Builds neox with one change to `file`, and runs the cases in both thread orders."""
-    text = (CUDA / file).read_text()
-    assert text.count(old) == 1
-    source = folder / os.path.basename(file)
-    source.write_text(text.replace(old, new))
-    make = ["make", "-s", f"BUILD={os.environ['NEOX_BUILD']}", "CUDA=simulated"]
-    subprocess.run([*make, "mutant", f"MUTANT={source}"], cwd=ROOT, check=True)
+    neox = build_mutant(folder, f"backend/cuda/{file}", old, new)
     return [
         subprocess.run(
-            [folder / "neox", "selftest", "--device", "cuda", "--only", cases],
+            [neox, "selftest", "--device", "cuda", "--only", cases],
             env=os.environ | {"NEOX_SIM_REVERSE": reverse},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
