@@ -66,6 +66,8 @@ $("$bundle/bin/neox" --version), for Linux on $(uname -m) with glibc $glibc or n
   tools/inspect_checkpoint    look inside a checkpoint
   ./gpu-check                 check and time this machine's GPU; needs Python 3.10 or newer
 
+It has no MPI, so it uses one GPU: on a machine with several, set num_gpus: 1.
+
 A GPU needs NVIDIA's driver, cuBLASLt and cuDNN, which are not here. If bin/neox was built with CUDA,
 it holds NVIDIA's CUDA runtime, under the CUDA Toolkit's licence. licences/ covers lib/.
 TEXT

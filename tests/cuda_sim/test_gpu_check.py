@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
+from cuda_sim.builds import needs_nccl
 from harness import NEOX, ROOT
 
 sys.path.append(str(ROOT / "tools/bench"))
@@ -65,7 +66,8 @@ class Check:
 def test_everything_passes_and_is_labelled_as_simulated(tmp_path):
     check = Check(tmp_path)
     assert check.status == 0, check.report
-    assert check.named("skipped") == ["tiny GPT-2: PyTorch", "tiny Pythia: PyTorch"]
+    assert check.named("skipped") == ["tiny GPT-2: PyTorch", "tiny Pythia: PyTorch", "two GPUs"]
+    assert check.findings["two GPUs"] == "only one GPU is visible"
     assert len(check.named("passed")) == 16
     assert "This device is simulated" in check.report
     assert not re.search(r"(?<!simulated )tokens/s", check.report)
@@ -78,7 +80,7 @@ def test_beside_pytorch_and_a_sanitizer_that_refuses(tmp_path):
     refusal = 'echo "========= Error: Device not supported. Please refer to the manual"; exit 1'
     check = Check(tmp_path, sanitizer=refusal, torch=True)
     assert check.status == 0, check.report
-    assert check.named("skipped") == ["memcheck", "racecheck"]
+    assert check.named("skipped") == ["memcheck", "racecheck", "two GPUs"]
     assert len(re.findall(r"^\| (neox|PyTorch).* \d+\.\d\dx \|$", check.report, re.M)) == 6
 
 
@@ -92,6 +94,7 @@ def test_each_fault_is_reported_and_later_stages_run(tmp_path):
         *graphs.json) echo "warning: no capture; going on without graphs" ;;
         *"GPT-2 neox.json") set -- "$@" --set seq_length=0 ;;
         *"GPT-2 operations.json") set -- "$@" --set time_operations=false ;;
+        *--dry-run) echo "error: this neox was built without MPI"; exit 2 ;;
     """
     hazard = 'case "$*" in *racecheck*add_norm*) echo "========= Race reported"; exit 1 ;; esac'
     check = Check(tmp_path, faults, sanitizer=f"{hazard}\n{CLEAN_SANITIZER}")
@@ -114,6 +117,17 @@ def test_each_fault_is_reported_and_later_stages_run(tmp_path):
     for output in ["  FAILED  linear", "last words", "Race reported", "losses on the GPU"]:
         assert output in check.report
     assert check.verdicts["tiny Pythia: neox"] == "passed"
+    assert check.findings["two GPUs"] == "this neox was built without MPI"
+
+
+@needs_nccl
+def test_two_gpus_are_compared_with_one(tmp_path):
+    faults = '*"ZeRO 1.json") set -- "$@" --set layernorm_epsilon=2e-5 ;;'
+    check = Check(tmp_path, faults, env={"NEOX_SIM_GPUS": "2"})
+    assert check.named("FAILED") == ["two GPUs: ZeRO 1"], check.report
+    assert "where one GPU has" in check.findings["two GPUs: ZeRO 1"]
+    assert sum(name.startswith("two GPUs: ") for name in check.named("passed")) == 5
+    assert re.search(r"simulated tokens/s, [\d.]+x one GPU's", check.findings["two GPUs: speed"])
 
 
 def test_no_gpu_is_a_failure(tmp_path):

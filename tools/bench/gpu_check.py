@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 
 from gpu_correctness import Correctness
+from gpu_parallel import Parallel
 from gpu_session import Session
 from gpu_speed import Race, races_for
 from markdown_text import code_block, table
-from stages import PASSED, Outcome, Stage, run_stage, run_stages
+from stages import PASSED, Outcome, Shell, Stage, run_stage, run_stages
 
 SIMULATED = (
     "**This device is simulated on the CPU.** The models are tiny, stand-ins replace NVIDIA's "
@@ -55,9 +56,10 @@ def check(session: Session, path: Path, seconds: float) -> bool:
     outcomes = [run_stage(Stage("start", 1, session.start), seconds / 4)]
     races, stages = [], []
     if not outcomes[0].failed:
-        races = races_for(session)
-        stages = Correctness(session).stages()
+        correctness, races = Correctness(session), races_for(session)
+        stages = correctness.stages()
         stages += [stage for race in races for stage in race.stages()]
+        stages += Parallel(correctness, races[0]).stages(Shell(seconds / 10))
         stages.append(Stage("warnings", 1, session.require_no_warnings))
 
     def publish() -> None:

@@ -65,9 +65,9 @@ class Session:
         return [str(self.neox), "selftest", "--device", "cuda", *(["--only", only] if only else [])]
 
     def train(self, shell: Shell, name: str, keys: dict[str, object]) -> str:
-        """Trains with the folder `name` as log_dir, and returns what neox printed."""
+        """Trains in the folder `name`, by default on one GPU, and returns what neox printed."""
         config = self.folder / f"{name}.json"
-        config.write_text(json.dumps(keys | {"log_dir": str(self.folder / name)}))
+        config.write_text(json.dumps({"num_gpus": 1} | keys | {"log_dir": str(self.folder / name)}))
         output = shell.run([self.neox, "train", config], self.environment)
         self.note_warnings(output)
         return output

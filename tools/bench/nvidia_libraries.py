@@ -12,7 +12,7 @@ from stages import Shell
 
 def files_opened_by(neox: Path) -> list[str]:
     """The executable holds their names, which depend on the toolkit that built it."""
-    found = re.findall(rb"lib(?:cublasLt|cudnn)\.so\.\d+", neox.read_bytes())
+    found = re.findall(rb"lib(?:cublasLt|cudnn|nccl)\.so\.\d+", neox.read_bytes())
     files = sorted({name.decode() for name in found})
     # cuDNN compiles its attention with NVRTC, whose major version is cuBLASLt's.
     return files + [file.replace("cublasLt", "nvrtc") for file in files if "cublasLt" in file]
@@ -55,7 +55,12 @@ def version_of(library: ctypes.CDLL, file: str) -> str:
         major, minor = ctypes.c_int(), ctypes.c_int()
         library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
         return f"{major.value}.{minor.value}"
-    number = library.cudnnGetVersion() if "cudnn" in file else library.cublasLtGetVersion()
+    if "nccl" in file:
+        code = ctypes.c_int()
+        library.ncclGetVersion(ctypes.byref(code))
+        number = code.value
+    else:
+        number = library.cudnnGetVersion() if "cudnn" in file else library.cublasLtGetVersion()
     return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
 
 

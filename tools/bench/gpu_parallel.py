@@ -1,0 +1,95 @@
+"""The stages of the GPU check that need two GPUs."""
+
+import json
+import math
+from functools import partial
+
+from gpu_correctness import Correctness
+from gpu_speed import Race
+from stages import FAILED, SKIPPED, Ended, Shell, Stage, require_success
+from workloads import neox_config, neox_rate
+
+LAYOUTS: dict[str, dict[str, object]] = {
+    "ZeRO 1": {"num_gpus": 2, "zero_optimization": {"stage": 1}},
+    "ZeRO 3": {"num_gpus": 2, "zero_optimization": {"stage": 3}},
+    "tensor parallel": {"num_gpus": 2, "model_parallel_size": 2, "sequence_parallel": True},
+    "pipeline parallel": {"num_gpus": 2, "pipe_parallel_size": 2},
+}
+STEPS = 4
+# In fp32. cuDNN takes only 16 bits, so the dropout masks are the same on any layout.
+SHARED = {
+    "num_layers": 2,
+    "train_batch_size": 4,
+    "train_iters": STEPS,
+    "hidden_dropout": 0.1,
+    "attention_dropout": 0.1,
+}
+TOLERANCES = {"loss": 1e-5, "grad_norm": 1e-4}  # relative
+
+
+class Parallel:
+    def __init__(self, correctness: Correctness, race: Race) -> None:
+        self.session, self.correctness, self.race = correctness.session, correctness, race
+
+    def stages(self, shell: Shell) -> list[Stage]:
+        try:
+            self.require_two_ranks(shell)
+        except Ended as ending:
+            return [Stage("two GPUs", 1, partial(end_with, ending))]
+        return [
+            *(Stage(f"two GPUs: {name}", 12, partial(self.layout, name)) for name in LAYOUTS),
+            Stage("two GPUs: resume on another layout", 20, self.resume),
+            Stage("two GPUs: speed", 20, self.speed),
+        ]
+
+    def require_two_ranks(self, shell: Shell) -> None:
+        """Asks what neox would start if it were left to use every GPU."""
+        keys = neox_config(self.race.workload, self.session.folder)
+        del keys["train_batch_size"]
+        config = self.session.folder / "every GPU.json"
+        config.write_text(
+            json.dumps(keys | {"device": "cuda", "train_micro_batch_size_per_gpu": 1})
+        )
+        command = [str(self.session.neox), "train", str(config), "--dry-run"]
+        status, output = shell.attempt(command, self.session.environment)
+        if "built without MPI" in output:
+            raise Ended(SKIPPED, "this neox was built without MPI")
+        require_success(status, output)
+        if "mpirun" not in output:
+            raise Ended(SKIPPED, "only one GPU is visible")
+
+    def layout(self, name: str, shell: Shell) -> str:
+        self.correctness.train(shell, name, **SHARED, **LAYOUTS[name])
+        return self.same_run(shell, name)
+
+    def resume(self, shell: Shell) -> str:
+        train_half = partial(self.correctness.train, shell, "moved", exit_interval=STEPS // 2)
+        train_half(**SHARED, **LAYOUTS["tensor parallel"])
+        if "resuming from" not in train_half(**SHARED, **LAYOUTS["ZeRO 3"]):
+            raise Ended(FAILED, "the second half did not resume from the first")
+        return f"from tensor parallel to ZeRO 3: {self.same_run(shell, 'moved')}"
+
+    def same_run(self, shell: Shell, name: str) -> str:
+        self.correctness.train_once(shell, "one GPU", **SHARED)
+        pairs = list(zip(*map(self.correctness.metrics, (name, "one GPU")), strict=True))
+        for two, one in pairs:
+            for field in TOLERANCES.keys() & one.keys():
+                found, expected = two[field], one[field]
+                if found is None or not math.isclose(found, expected, rel_tol=TOLERANCES[field]):
+                    raise Ended(FAILED, f"a {field} of {found} where one GPU has {expected}")
+        gap = max(abs(two["loss"] / one["loss"] - 1) for two, one in pairs)
+        return f"the losses are at most {gap:.1e} from one GPU's, relative"
+
+    def speed(self, shell: Shell) -> str:
+        """Each GPU gets the batch that one had."""
+        alone, workload = self.race.results.get("neox"), self.race.workload
+        if not alone:
+            raise Ended(SKIPPED, "there is no figure for one GPU")
+        self.race.train(shell, "two GPUs", train_batch_size=2 * workload.batch, **LAYOUTS["ZeRO 1"])
+        rate = neox_rate(workload, self.session.folder / "two GPUs")
+        gain = rate / alone.tokens_per_second
+        return f"{workload.name} with ZeRO 1: {rate:,.0f} {self.race.unit}, {gain:.2f}x one GPU's"
+
+
+def end_with(ending: Ended, _: Shell) -> str:
+    raise ending
