@@ -2,18 +2,33 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "cli/config_arguments.h"
 #include "comm/job.h"
 #include "launch/launch.h"
+#include "train/stop_signal.h"
+
+static bool check_rereadable(Words files, Error *error) {
+    struct stat status;
+    for (size_t i = 0; i < files.count; i++)
+        if (stat(files.items[i], &status) == 0 &&
+            (S_ISFIFO(status.st_mode) || string_starts_with(files.items[i], "/dev/std")))
+            return fail_input(
+                error,
+                "%s can be read only once, but every rank needs the config; save it as a file",
+                files.items[i]);
+    return true;
+}
 
 static bool start_ranks(const Arguments *arguments, const Config *config, Error *error) {
     bool dry = flag_given(arguments, "--dry-run");
     Words words = command_words(arguments, "--dry-run");
     int64_t ranks = config->parallel.global_num_gpus;
     CommandLine command = {0};
-    bool ok = (ranks == 1 || job_supports_ranks(error)) &&
+    bool ok = (ranks == 1 ||
+               (job_supports_ranks(error) && check_rereadable(arguments->operands, error))) &&
               launch_prepare(&command, ranks, words.items, words.count, error);
     if (ok && dry) {
         char *line = launch_describe(&command);
@@ -27,29 +42,29 @@ static bool start_ranks(const Arguments *arguments, const Config *config, Error 
     return ok;
 }
 
-// The config is read first in silence, because if ranks are to be started they will have their say.
-static bool wants_launching(const Arguments *arguments, Config *config) {
-    Error ignored;
-    log_set_quiet(true);
-    bool loaded = config_from_arguments(arguments, CONFIG_FOR_TRAIN, config, &ignored);
-    log_set_quiet(false);
-    if (loaded && (config->parallel.global_num_gpus > 1 || flag_given(arguments, "--dry-run")))
-        return true;
-    config_free(config);
-    return false;
+// As one of a launcher's ranks. If the launcher is ours, it has already shown the config's notices.
+static bool join_ranks(const Arguments *arguments, Config *config, Error *error) {
+    if (!stop_signal_watch(error) || !job_join(error))
+        return false;
+    log_set_quiet(job()->rank > 0 || launch_started_this_process());
+    bool ok = flag_given(arguments, "--dry-run")
+                  ? fail_input(error, "--dry-run has nothing to show inside a launcher's job")
+                  : config_from_arguments(arguments, CONFIG_FOR_TRAIN, config, error);
+    log_set_quiet(job()->rank > 0);
+    return job_agree(ok, error) && train(config, error);
+}
+
+static bool start(const Arguments *arguments, Config *config, Error *error) {
+    if (!config_from_arguments(arguments, CONFIG_FOR_TRAIN, config, error))
+        return false;
+    if (config->parallel.global_num_gpus > 1 || flag_given(arguments, "--dry-run"))
+        return start_ranks(arguments, config, error);
+    return stop_signal_watch(error) && train(config, error);
 }
 
 static bool run(const Arguments *arguments, Error *error) {
     Config config = {0};
-    bool ok;
-    if (job_launched_ranks() && flag_given(arguments, "--dry-run"))
-        return fail_input(error, "--dry-run has nothing to show inside a launcher's job");
-    if (!job_launched_ranks() && wants_launching(arguments, &config))
-        ok = start_ranks(arguments, &config, error);
-    else
-        ok = job_join(error) &&
-             job_agree(config_from_arguments(arguments, CONFIG_FOR_TRAIN, &config, error), error) &&
-             train(&config, error);
+    bool ok = (job_launched_ranks() ? join_ranks : start)(arguments, &config, error);
     config_free(&config);
     return ok;
 }

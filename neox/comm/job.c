@@ -13,14 +13,15 @@ const Job *job(void) {
     return &this_job;
 }
 
-// SLURM_NTASKS will not do: a batch script has it too, and is only one process.
+// Under Slurm, a batch script (which has SLURM_NTASKS) and a step of one task (which may be
+// someone's shell) are each one process, free to start ranks of its own.
 int job_launched_ranks(void) {
     static const char *const variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
                                             "JSM_NAMESPACE_SIZE", "SLURM_STEP_NUM_TASKS"};
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *value = getenv(variables[i]);
         long ranks = value ? strtol(value, NULL, 10) : 0;
-        if (ranks > 0 && ranks <= INT32_MAX)
+        if (ranks > string_starts_with(variables[i], "SLURM") && ranks <= INT32_MAX)
             return (int)ranks;
     }
     return 0;

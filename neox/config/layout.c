@@ -28,6 +28,9 @@ static const char *derive_ranks(Draft *draft) {
         derive(draft, "global_num_gpus", launched, "the launcher's ranks", "global_num_gpus");
         return NULL;
     }
+    if (parallel->global_num_gpus && parallel->num_gpus > parallel->global_num_gpus)
+        draft_reject(draft, "num_gpus", "give at most global_num_gpus (%" PRId64 ", %s)",
+                     parallel->global_num_gpus, where(draft, "global_num_gpus"));
     if (parallel->global_num_gpus)
         return "global_num_gpus";
     if (parallel->num_gpus) {

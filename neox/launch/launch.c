@@ -14,6 +14,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#define OUR_MARK "NEOX_LAUNCHED"
+
 static void add(CommandLine *command, const char *word) {
     command->words = memory_resize(command->words, command->count + 2, sizeof *command->words);
     command->words[command->count++] = string_format("%s", word);
@@ -74,11 +76,20 @@ char *launch_describe(const CommandLine *command) {
     return line.data;
 }
 
-// In a session of its own, so that Ctrl-C reaches only us: mpirun would kill the ranks unsaved.
-_Noreturn static void become_launcher(const CommandLine *command, const sigset_t *mask) {
+bool launch_started_this_process(void) {
+    return getenv(OUR_MARK) != NULL;
+}
+
+// mpirun answers SIGINT and SIGTERM by killing the ranks unsaved. So it gets a session of its own,
+// out of Ctrl-C's reach, and never sees the SIGTERM that a scheduler sends to every process.
+_Noreturn static void become_launcher(const CommandLine *command) {
     setsid();
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
-    sigprocmask(SIG_SETMASK, mask, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGHUP);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGTERM);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    setenv(OUR_MARK, "1", true);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     execvp(command->words[0], command->words);
     log_error("cannot run %s: %s; install Open MPI (openmpi-bin), or train as one rank",
@@ -86,34 +97,46 @@ _Noreturn static void become_launcher(const CommandLine *command, const sigset_t
     _exit(ERROR_INPUT);
 }
 
-// mpirun passes SIGUSR1 on to the ranks, and answers SIGTERM by ending them.
-static int wait_passing_signals(pid_t launcher, const sigset_t *watched, bool can_save) {
-    int status, number;
-    for (int interrupts = 0; waitpid(launcher, &status, WNOHANG) != launcher;) {
-        if (sigwait(watched, &number) != 0 || number == SIGCHLD)
+// mpirun passes SIGUSR1, SIGTSTP and SIGCONT on to the ranks, and answers SIGHUP by ending them.
+// Returns false if it came to that.
+static bool wait_passing_signals(pid_t launcher, const sigset_t *watched, bool can_save,
+                                 int *status) {
+    bool ended = false;
+    for (int number, interrupts = 0; waitpid(launcher, status, WNOHANG) != launcher;) {
+        if (sigwait(watched, &number) != 0 || number == SIGCHLD || ended)
             continue;
         interrupts += number == SIGINT;
-        kill(launcher, can_save && interrupts < 2 ? SIGUSR1 : SIGTERM);
+        if (number == SIGTSTP) {
+            kill(launcher, SIGTSTP);
+            raise(SIGSTOP);
+            kill(launcher, SIGCONT);
+        } else {
+            ended = !can_save || interrupts > 1;
+            kill(launcher, ended ? SIGHUP : SIGUSR1);
+        }
     }
-    return status;
+    return !ended;
 }
 
 bool launch_run(const CommandLine *command, bool can_save, Error *error) {
-    sigset_t watched, before;
+    sigset_t watched;
     sigemptyset(&watched);
-    const int numbers[] = {SIGINT, SIGTERM, SIGUSR1, SIGCHLD};
+    const int numbers[] = {SIGINT, SIGTERM, SIGUSR1, SIGTSTP, SIGCHLD};
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         sigaddset(&watched, numbers[i]);
     signal(SIGCHLD, SIG_DFL); // if it was inherited as ignored, there would be nothing to wait for
-    sigprocmask(SIG_BLOCK, &watched, &before);
+    pthread_sigmask(SIG_BLOCK, &watched, NULL);
     pid_t launcher = fork();
     if (launcher == 0)
-        become_launcher(command, &before);
+        become_launcher(command);
     if (launcher < 0)
         return fail_errno(error, ERROR_RUN, "cannot start %s", command->words[0]);
 
-    int status = wait_passing_signals(launcher, &watched, can_save);
+    int status;
+    bool left_to_finish = wait_passing_signals(launcher, &watched, can_save, &status);
     int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    if (!left_to_finish && code != 0)
+        return fail_run(error, "stopped by a signal, without saving");
     if (code > 128)
         return fail_run(error, "a process of the job was ended by a signal: %s%s",
                         strsignal(code - 128),

@@ -25,4 +25,7 @@ char *launch_describe(const CommandLine *command);
 // their exit status as its kind, and an empty message.
 bool launch_run(const CommandLine *command, bool can_save, Error *error);
 
+// Whether this process is a rank that launch_run has started.
+bool launch_started_this_process(void);
+
 #endif

@@ -97,7 +97,7 @@ static void print_origin(const Config *config, const Origin *origin) {
         log_info("  start      fine-tuning the weights of %s", origin->checkpoint.folder);
     else
         log_info("  start      resuming from %s%s", origin->checkpoint.folder,
-                 config->checkpoint.no_load_optim ? ", without the optimizer's state" : "");
+                 origin->with_optimizer ? "" : ", without the optimizer's state");
     const char *save = config->checkpoint.save, *log_dir = config->logging.log_dir;
     log_info("  save       %s", save ? save : "nowhere: set save to keep the model");
     if (log_dir)

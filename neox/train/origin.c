@@ -49,17 +49,42 @@ static bool locate(const Config *config, char **folder, bool *in_save, Error *er
     return found == RESOLVED_FOUND || fail_within(error, "%s: load", config_where(config, "load"));
 }
 
-// Fine-tuning starts again from step 0, and would write over whatever else is in `save`.
-static bool check_save_is_ours(const Config *config, const Config *stored, Error *error) {
+// Whether the checkpoint in `save` came from the same command, as far as its start goes.
+static bool is_this_run(const CheckpointConfig *keys, const CheckpointConfig *stored) {
+    if (keys->finetune)
+        return stored->finetune && same_folder(stored->load, keys->load);
+    return !keys->load || same_folder(keys->load, keys->save) ||
+           same_folder(keys->load, stored->load);
+}
+
+static bool open_checkpoint(Origin *origin, const char *folder, Config *stored, Error *error) {
+    checkpoint_close(&origin->checkpoint);
+    config_free(stored);
+    char *manifest = string_format("%s/" MANIFEST_NAME, folder);
+    bool ok = checkpoint_open(&origin->checkpoint, folder, error) &&
+              config_from_json(origin->checkpoint.manifest.record.config, manifest, stored, error);
+    free(manifest);
+    return ok;
+}
+
+// `load` asks for something new, and `save` is not empty. Going back to one of its own steps is
+// fine; anything else would write over what is there.
+static bool open_rollback(Origin *origin, const Config *config, Config *stored, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
-    if (!keys->finetune ||
-        (stored->checkpoint.finetune && same_folder(stored->checkpoint.load, keys->load)))
-        return true;
-    return fail_input(error,
-                      "%s: save: %s holds checkpoints of another run, which fine-tuning would "
-                      "overwrite; give save a new folder, or set finetune: false to continue "
-                      "that run",
-                      config_where(config, "save"), keys->save);
+    char *parent = string_format("%s/..", keys->load), *folder = NULL;
+    bool ok =
+        !keys->finetune && same_folder(parent, keys->save)
+            ? save_folder_resolve(keys->load, keys->iteration, &folder, error) == RESOLVED_FOUND &&
+                  open_checkpoint(origin, folder, stored, error)
+            : fail_input(
+                  error,
+                  "%s: save: %s holds checkpoints of another run, which starting from %s would "
+                  "overwrite; give save a new folder, or to continue that run remove %s",
+                  config_where(config, "save"), keys->save, keys->load,
+                  keys->finetune ? "load and finetune" : "load");
+    free(parent);
+    free(folder);
+    return ok;
 }
 
 static bool check_resume(Origin *origin, Config *config, const Config *stored, Error *error) {
@@ -67,7 +92,11 @@ static bool check_resume(Origin *origin, Config *config, const Config *stored, E
     const char *folder = origin->checkpoint.folder;
     if (!counters_from_json(&origin->counters, record->step, record->trainer, error))
         return fail_within(error, "%s/" MANIFEST_NAME, folder);
-    if (config->checkpoint.no_load_optim)
+    // no_load_optim is for how a run starts. When the same command resumes it, the moments are its
+    // own.
+    origin->with_optimizer =
+        !config->checkpoint.no_load_optim || (origin->in_save && stored->checkpoint.no_load_optim);
+    if (!origin->with_optimizer)
         origin->counters.moment_updates = 0;
     if (record->step > config->training.train_iters)
         return fail_input(error,
@@ -92,17 +121,16 @@ bool origin_find(Origin *origin, Config *config, const json_t *tokenizer, Error 
     origin->kind =
         config->checkpoint.finetune && !origin->in_save ? ORIGIN_FINETUNE : ORIGIN_RESUME;
     const RunRecord *record = &origin->checkpoint.manifest.record;
-    char *manifest = string_format("%s/" MANIFEST_NAME, folder);
     Config stored = {0};
-    bool ok = checkpoint_open(&origin->checkpoint, folder, error) &&
-              config_from_json(record->config, manifest, &stored, error) &&
-              (!origin->in_save || check_save_is_ours(config, &stored, error)) &&
-              continuity_of_model(config, &stored, folder, error) &&
+    bool ok = open_checkpoint(origin, folder, &stored, error) &&
+              (!origin->in_save || is_this_run(&config->checkpoint, &stored.checkpoint) ||
+               open_rollback(origin, config, &stored, error)) &&
+              continuity_of_model(config, &stored, origin->checkpoint.folder, error) &&
               (origin->kind == ORIGIN_FINETUNE || check_resume(origin, config, &stored, error));
     if (ok && record->tokenizer && !json_equal(record->tokenizer, tokenizer))
-        log_warning("the tokenizer's files differ from those that %s was trained with", folder);
+        log_warning("the tokenizer's files differ from those that %s was trained with",
+                    origin->checkpoint.folder);
     config_free(&stored);
-    free(manifest);
     free(folder);
     return ok;
 }
@@ -114,7 +142,5 @@ void origin_free(Origin *origin) {
 bool origin_restore(Origin *origin, Engine *engine, Error *error) {
     if (origin->kind == ORIGIN_FRESH)
         return state_initialize(engine, error);
-    return state_load(engine, &origin->checkpoint,
-                      origin->kind == ORIGIN_RESUME && !engine->config->checkpoint.no_load_optim,
-                      error);
+    return state_load(engine, &origin->checkpoint, origin->with_optimizer, error);
 }

@@ -12,6 +12,7 @@ typedef struct {
         ORIGIN_RESUME
     } kind;
     bool in_save; // the checkpoint is in `save`, rather than only in `load`
+    bool with_optimizer;
     Checkpoint checkpoint;
     Counters counters;
 } Origin;

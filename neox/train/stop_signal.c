@@ -1,24 +1,50 @@
 #include "train/stop_signal.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stddef.h>
+#include <string.h>
 
-static atomic_bool received;
+static sigset_t watched;
+static atomic_int received;
+static atomic_bool is_fatal;
 
-static void note_signal(int number) {
-    (void)number;
-    received = true;
+static void die_of(int number) {
+    signal(number, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &watched, NULL);
+    raise(number);
 }
 
-void stop_signal_watch(void) {
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGUSR1, &action, NULL);
-    action.sa_flags |= SA_RESETHAND;
-    sigaction(SIGINT, &action, NULL);
+static void *wait_for_signals(void *unused) {
+    for (int number, interrupts = 0; sigwait(&watched, &number) == 0;) {
+        received = number;
+        interrupts += number == SIGINT;
+        if (is_fatal || interrupts > 1)
+            die_of(number);
+    }
+    return unused;
+}
+
+bool stop_signal_watch(Error *error) {
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGINT);
+    sigaddset(&watched, SIGTERM);
+    sigaddset(&watched, SIGUSR1);
+    pthread_sigmask(SIG_BLOCK, &watched, NULL);
+    pthread_t thread;
+    int status = pthread_create(&thread, NULL, wait_for_signals, NULL);
+    if (status != 0)
+        return fail_run(error, "cannot start a thread: %s", strerror(status));
+    pthread_detach(thread);
+    return true;
+}
+
+void stop_signal_make_fatal(void) {
+    is_fatal = true;
+    if (received)
+        die_of(received);
 }
 
 bool stop_signal_received(void) {
-    return received;
+    return received != 0;
 }

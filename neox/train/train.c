@@ -177,8 +177,7 @@ static bool run_steps(Run *run, Error *error) {
     const TrainingConfig *training = &run->config->training;
     Progress progress = {run->config->logging.log_interval, training->train_iters,
                          training->train_batch_size * run->config->model.seq_length};
-    if (run->config->checkpoint.save)
-        stop_signal_watch();
+
     if (!save_if_scheduled(run, error))
         return false;
     while (run->counters.step < training->train_iters) {
@@ -197,6 +196,8 @@ static bool run_steps(Run *run, Error *error) {
 }
 
 bool train(Config *config, Error *error) {
+    if (!config->checkpoint.save)
+        stop_signal_make_fatal();
     Run run;
     bool ok = run_open(&run, config, error) && run_steps(&run, error);
     if (run.backend)

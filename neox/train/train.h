@@ -4,7 +4,8 @@
 
 #include "config/config.h"
 
-// Starts the run or resumes it. Fails with ERROR_STOPPED if a signal cut it short.
+// Together: starts the run or resumes it. Call stop_signal_watch first.
+// Fails with ERROR_STOPPED if a signal cut it short.
 bool train(Config *config, Error *error);
 
 #endif

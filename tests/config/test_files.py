@@ -46,7 +46,14 @@ def test_our_pythia_configs_train_as_eleutherai_s_do(name):
     flags = ["--set=tokenizer_type="]
     theirs = resolve(shared_data(f"gpt-neox-configs/{name}.yml"), *flags)
     differing = {key for key in ours if ours[key] != theirs[key]}
-    layout = {"pipe_parallel_size", "zero_optimization", "zero_stage", "attention_config"}
+    layout = {
+        "model_parallel_size",
+        "global_num_gpus",
+        "pipe_parallel_size",
+        "zero_optimization",
+        "zero_stage",
+        "attention_config",
+    }
     per_rank = {"train_batch_size", "gradient_accumulation_steps", "make_vocab_size_divisible_by"}
     paths = {key for key in ours if "_data_" in key} | {"vocab_file"}
     assert differing <= layout | per_rank | paths | {"eval_interval"}

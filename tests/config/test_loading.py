@@ -126,7 +126,7 @@ def test_derived_values(resolve, lines, key, value):
         ("norm: rmsnorm", "run.yml:5: norm is rmsnorm; that is not supported"),
         ("pos_emb: None", "pos_emb is None; that is not supported"),
         ("use_mup: true", "run.yml:5: use_mup is true; muP is not supported"),
-        ("model_parallel_size: 3", "it must divide num_attention_heads"),
+        ("virtual_pipe_size: 2", "give pipe_parallel_size 2 or more"),
         (
             "hiden_dropout: 0",
             "run.yml:5: unknown key hiden_dropout (set to 0); did you mean hidden_",

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +96,7 @@ def test_a_layout_that_does_not_fit_is_one_error_with_those_that_would(new_run):
         ({"num_gpus": 4}, "divided by the 4 data-parallel ranks"),
         ({"pipe_parallel_size": 7}, "makes 7 parts, but num_layers (5,"),
         ({"pipe_parallel_size": 2, "virtual_pipe_size": 4}, "makes 8 parts"),
-        ({"virtual_pipe_size": 2}, "give pipe_parallel_size 2 or more"),
+        ({"num_gpus": 2, "global_num_gpus": 1}, "give at most global_num_gpus"),
         ({"num_gpus": 1, "global_num_gpus": 2}, "start neox under mpirun or srun"),
         (layout("tp4 sp micro3") | {"seq_length": 5}, "15 tokens do not divide"),
     ],
@@ -137,17 +138,69 @@ def test_replicas_that_drift_apart_are_reported(new_run):
 
 
 @pytest.mark.parametrize(
-    ("target", "number"), [("parent", signal.SIGINT), ("rank", signal.SIGTERM)]
+    ("target", "number"),
+    [("parent", signal.SIGINT), ("rank", signal.SIGTERM), ("all", signal.SIGTERM)],
 )
 def test_a_signal_saves_on_every_rank_and_exits_3(new_run, target, number):
     run = new_run(**KEYS | layout("pp2 dp2 zero1") | {"train_iters": 20000})
     with start(run) as process:
         (launcher,) = children(process.pid)
-        os.kill(process.pid if target == "parent" else children(launcher)[-1], number)
+        everyone = [process.pid, launcher, *children(launcher)]
+        for pid in {"parent": everyone[:1], "rank": everyone[-1:], "all": everyone}[target]:
+            os.kill(pid, number)
         assert process.stderr.read().count("the same command resumes") == 1
     assert process.returncode == 3
     assert run.saved_steps() == [len(run.curve())]
     assert all(np.isfinite(tensor).all() for tensor in run.tensors().values())
+
+
+def wait_until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("it never happened")
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except OSError:
+        return "Z"
+
+
+def test_ctrl_z_pauses_the_ranks_and_with_no_save_ctrl_c_ends_them(new_run):
+    with start(
+        new_run(**KEYS | {"train_iters": 200000, "num_gpus": 2}, save=None, load=None)
+    ) as process:
+        ranks = children(children(process.pid)[0])
+        process.send_signal(signal.SIGTSTP)
+        wait_until(lambda: {state_of(pid) for pid in [process.pid, *ranks]} == {"T"})
+        process.send_signal(signal.SIGCONT)
+        wait_until(lambda: "T" not in map(state_of, ranks))
+        process.send_signal(signal.SIGINT)
+        assert "without saving" in process.stderr.read()
+    assert process.returncode == 1
+
+
+def test_a_killed_parent_leaves_no_orphans(new_run):
+    with start(new_run(**KEYS | {"train_iters": 200000, "num_gpus": 2})) as process:
+        ranks = children(children(process.pid)[0])
+        process.kill()
+        wait_until(lambda: set(map(state_of, ranks)) == {"Z"})
+
+
+def test_a_config_may_come_from_a_pipe_for_one_rank(new_run):
+    run = new_run(**KEYS)
+    command = [NEOX, "train", "/dev/stdin"]
+    piped = {"input": run.config.read_text(), "capture_output": True, "text": True}
+    assert "save it as a file" in subprocess.run([*command, "--set=num_gpus=2"], **piped).stderr
+    assert subprocess.run(command, **piped).returncode == 0
+
+
+def test_a_shell_under_slurm_may_start_ranks_and_notices_come_once(new_run):
+    printed = new_run(**KEYS, num_gpus=2, num_workers=3).train(env={"SLURM_STEP_NUM_TASKS": "1"})
+    assert "2 ranks over MPI" in printed and printed.count("no effect") == 1
 
 
 def test_a_killed_rank_ends_the_job(new_run):

@@ -1,7 +1,9 @@
 """Saving, resuming and fine-tuning."""
 
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +55,26 @@ def test_a_signal_saves_and_exits_3(new_run, number):
     assert run.saved_steps() == [len(run.curve())]
 
 
+def test_no_thread_ever_runs_a_signal_handler(new_run):
+    """Its frame would land on the heap buffer that oneDNN's products use as their stack."""
+    run = new_run(train_iters=20000, eval_iters=0)
+    with subprocess.Popen([NEOX, "train", run.config], stderr=subprocess.PIPE) as process:
+        assert any(line.startswith(b"step") for line in process.stderr)
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        process.kill()
+    caught = int(re.search(r"SigCgt:\s*(\w+)", status)[1], 16)
+    assert not [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if caught >> n - 1 & 1]
+
+
+def test_with_nowhere_to_save_a_signal_simply_ends_the_run(new_run):
+    run = new_run(train_iters=20000, save=None, load=None)
+    with subprocess.Popen([NEOX, "train", run.config], stderr=subprocess.PIPE) as process:
+        assert any(line.startswith(b"step") for line in process.stderr)
+        process.terminate()
+        process.stderr.read()
+    assert process.returncode == -signal.SIGTERM
+
+
 def test_old_checkpoints_go_but_extra_ones_stay(new_run):
     run = new_run(checkpoint_factor=3, extra_save_iters=[0, 4], keep_last_n_checkpoints=2)
     run.train()
@@ -70,6 +92,18 @@ def test_iteration_goes_back_to_an_earlier_checkpoint(new_run):
     neox("train", run.config, "--iteration", 9, status=2)
 
 
+def test_load_may_name_an_earlier_step_of_save_but_not_another_run(new_run):
+    run, other = new_run(checkpoint_factor=8), new_run(train_iters=1)
+    run.train()
+    other.train()
+    before = run.metrics()
+    back = {"load": run.save / "global_step8", "exit_interval": 12}
+    assert "global_step8\n" in run.train(**back)
+    assert "global_step12\n" in run.train(**back)
+    assert run.metrics() == before
+    assert "another run" in run.train(status=2, load=other.save)
+
+
 def test_a_run_can_continue_into_another_folder(new_run):
     whole, first = new_run(), new_run(exit_interval=13)
     whole.train()
@@ -83,6 +117,7 @@ def test_fine_tuning_takes_the_weights_alone_and_then_resumes_itself(new_run):
     base = new_run()
     base.train()
     keys = {"load": base.save, "finetune": True, "train_iters": 6, "extra_save_iters": [0]}
+    keys |= {"no_load_optim": True}
     whole, parted = new_run(**keys), new_run(exit_interval=4, **keys)
     assert "fine-tuning" in whole.train()
     trained, start = base.tensors(), whole.tensors(0)

@@ -62,11 +62,8 @@ static Head open_head(const Work *work, int64_t task, int thread) {
     head.dropout.key = random_at(head.dropout.key, operation->first_head + index);
     head.qkv = corner(matrix_of(qkv->packed.value), first_token, 3 * index * size);
     head.output = corner(matrix_of(operation->output.value), first_token, index * size);
-    if (tensor_present(qkv->packed.gradient)) {
-        head.qkv_gradient = corner(matrix_of(qkv->packed.gradient), first_token, 3 * index * size);
-        head.output_gradient =
-            corner(matrix_of(operation->output.gradient), first_token, index * size);
-    }
+    head.qkv_gradient = corner(matrix_of(qkv->packed.gradient), first_token, 3 * index * size);
+    head.output_gradient = corner(matrix_of(operation->output.gradient), first_token, index * size);
     head.log_sum_exp = row_of(operation->log_sum_exp, task);
 
     float *room = scratch_room(work->scratch, thread);
