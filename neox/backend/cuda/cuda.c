@@ -41,7 +41,7 @@ bool cuda_find_device(Error *error) {
     cudaError_t status = cudaGetDeviceCount(&count);
     if (status == cudaSuccess && count > 0)
         status = cudaGetDeviceProperties(&device, 0);
-    if (status != cudaSuccess || count == 0)
+    if (status != cudaSuccess || count <= 0)
         return fail_for_driver(status, error);
     return device.major >= OLDEST_ARCHITECTURE ||
            fail_input(error, "the %s has compute capability %d.%d, and neox needs %d.0 or newer",
