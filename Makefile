@@ -24,7 +24,7 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -fopenmp -Ineox -I$(BUILD)/generated
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla \
             -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 ifdef SANITIZE
-SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
 ifeq ($(ONEDNN),1)
 LANGUAGE += -DNEOX_ONEDNN

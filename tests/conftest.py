@@ -25,6 +25,12 @@ def new_run(tmp_path, toy_corpus):
     return lambda **changes: Run(tmp_path / f"run{next(numbers)}", toy_corpus, **changes)
 
 
+@pytest.fixture
+def with_mpi(monkeypatch):
+    """Open MPI leaks, and telling its leaks from ours is so slow that only one test does it."""
+    monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")
+
+
 def pytest_unconfigure(config):
     """Ends with the totals. If NEOX_TALLY names a file, they are added to it too."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")

@@ -13,6 +13,8 @@ import pytest
 from harness import NEOX, neox
 from layouts import MODELS, assert_same_run, layout
 
+pytestmark = pytest.mark.usefixtures("with_mpi")
+
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--quiet"]
 KEYS = MODELS["tied"] | {"train_iters": 4, "eval_iters": 1}
 

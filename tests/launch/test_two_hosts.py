@@ -8,6 +8,8 @@ import pytest
 from harness import NEOX
 from layouts import MODELS, assert_same_run, layout
 
+pytestmark = pytest.mark.usefixtures("with_mpi")
+
 ADDRESSES = ["10.77.0.1", "10.77.0.2"]
 
 

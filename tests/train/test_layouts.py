@@ -4,9 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from harness import neox
+from harness import ROOT, neox
 from layouts import MODELS, assert_same_run, layout
 from training import Run, assert_same_bits
+
+
+pytestmark = pytest.mark.usefixtures("with_mpi")
 
 
 @pytest.fixture(scope="module")
@@ -61,11 +64,12 @@ def test_a_layout_gives_the_run_of_one_process(new_run, references, model, name)
     )
 
 
-def test_sequence_parallelism_without_dropout(new_run):
+def test_sequence_parallelism_without_dropout_and_without_leaks(new_run):
     keys = MODELS["untied"] | {"hidden_dropout": 0, "train_iters": 5}
     alone, split = new_run(**keys), new_run(**keys | layout("tp2 sp pp2"))
     alone.train()
-    split.train(threads=1)
+    leaks = f"suppressions='{ROOT}/tests/mpi_leaks.txt':fast_unwind_on_malloc=0"
+    split.train(threads=1, env={"LSAN_OPTIONS": leaks})
     assert_same_run(split, alone)
 
 

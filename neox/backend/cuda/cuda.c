@@ -37,7 +37,7 @@ static bool fail_for_driver(cudaError_t status, Error *error) {
 
 bool cuda_find_device(Error *error) {
     int count = 0;
-    struct cudaDeviceProp device;
+    struct cudaDeviceProp device = {0};
     cudaError_t status = cudaGetDeviceCount(&count);
     if (status == cudaSuccess && count > 0)
         status = cudaGetDeviceProperties(&device, 0);
