@@ -58,6 +58,10 @@ class Run:
         env = {"OMP_NUM_THREADS": str(threads)} | (env or {})
         return neox("train", self.config, *settings, status=status, env=env).stderr
 
+    def batch(self, step, split="train"):
+        printed = neox("batch", self.config, "--step", step, "--split", split, "--ids").stdout
+        return [list(map(int, line.split())) for line in printed.splitlines()]
+
     def metrics(self, event=None):
         """The lines of metrics.jsonl, without their timings."""
         lines = map(json.loads, (self.folder / "metrics.jsonl").read_text().splitlines())

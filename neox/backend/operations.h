@@ -24,11 +24,12 @@ typedef struct {
 } Dropout;
 
 // output[token] = words[ids[token] - first_id] + positions[token % sequence_length]
-// An id that `words` has no row for adds nothing.
+// An id that `words` has no row for adds nothing. Either table may be left out, and so may the
+// gradient of `positions`.
 typedef struct {
     Tensor ids;         // i32 [tokens, 1]
     Variable words;     // [vocabulary, hidden]
-    Variable positions; // [sequence_length or more, hidden]; optional
+    Variable positions; // [sequence_length or more, hidden]
     Variable output;    // [tokens, hidden]
     int64_t sequence_length, first_id;
 } Embedding;
@@ -39,16 +40,26 @@ typedef struct {
     Dropout dropout;
 } Branch;
 
+// Each is (x - mean) * scale, over some width of elements. All but the first take the mean as 0.
+typedef enum {
+    NORMALIZER_STANDARD, // scale = 1 / sqrt(variance + epsilon)
+    NORMALIZER_RMS,      // scale = 1 / sqrt(the mean square + epsilon)
+    NORMALIZER_LENGTH,   // scale = 1 / max(sqrt(the sum of squares), epsilon)
+    NORMALIZER_NONE,     // scale = 1
+} Normalizer;
+
+// A norm whose output has a gradient and no value takes part in the backward pass alone.
 typedef struct {
-    Variable gain, bias; // [1, hidden]
-    Variable output;     // [tokens, hidden]
+    Variable gain;   // [1, hidden], or for NORMALIZER_LENGTH [1, 1]; optional
+    Variable bias;   // [1, hidden]; optional
+    Variable output; // [tokens, hidden]
 } Norm;
 
 enum {
     ADD_NORM_WAYS = 2 // the parallel block has two branches, and two norms of one input
 };
 
-// sum = residual + the branches after dropout; each norm's output = LayerNorm(sum) * gain + bias.
+// sum = residual + the branches after dropout; each norm's output = normalized(sum) * gain + bias.
 // The residual and any branch or norm may be left out, and `residual` may be `sum` itself.
 //
 // Backward adds the norms' share to sum.gradient, which is then the residual's gradient too, and
@@ -58,8 +69,9 @@ typedef struct {
     Branch branches[ADD_NORM_WAYS];
     Variable sum; // [tokens, hidden]
     Norm norms[ADD_NORM_WAYS];
-    Tensor statistics; // f32 [tokens, 2]: the mean, and 1 / sqrt(variance + epsilon)
+    Tensor statistics; // f32 [tokens, 2]: the mean and the scale
     float epsilon;
+    Normalizer normalizer;
 } AddNorm;
 
 // output = input * transpose(weight) + bias
@@ -73,20 +85,28 @@ typedef struct {
 typedef enum {
     NONLINEARITY_GELU,
     NONLINEARITY_GELU_TANH,
+    NONLINEARITY_RELU,
+    NONLINEARITY_SILU,
+    NONLINEARITY_SOFTSIGN,
+    NONLINEARITY_MISH,
+    NONLINEARITY_SIGMOID,
+    NONLINEARITY_IDENTITY,
 } Nonlinearity;
 
-// output = function(input + bias). The two gradients may be one tensor.
+// output = function(input + bias), and then the two gradients may be one tensor. But if the input
+// is twice as wide as the output, output = the sum's first half * function(its second half).
 typedef struct {
     Nonlinearity function;
-    Variable input;  // [tokens, width]
-    Variable bias;   // [1, width]; optional
+    Variable input;  // [tokens, width] or [tokens, 2 * width]
+    Variable bias;   // one row, as wide as the input; optional
     Variable output; // [tokens, width]
 } BiasActivation;
 
-// Queries, keys and values, packed by head: [tokens, heads * 3 * head_size].
+// Queries, keys and values: [tokens, (heads + 2 * key_heads) * head_size]. For each key head come
+// the queries that share it, then the key, then the value; see backend/heads.h.
 typedef struct {
     Variable packed;
-    int64_t heads, head_size, sequence_length;
+    int64_t heads, head_size, sequence_length, key_heads;
 } Heads;
 
 // Turns channels j and j + pairs of each query and key through the position's angle j, in place.
@@ -95,7 +115,46 @@ typedef struct {
     Tensor table; // f32 [sequence_length, 2 * pairs]: the cosines, then the sines
 } Rotary;
 
-// output = dropout(softmax(causal(query . key / sqrt(head_size)))) * value, within each sample.
+// Each query and key of the output = normalized(the input's) * gain + bias; values are copied.
+// NORMALIZER_STANDARD takes a token's queries together, over all ranks, and its keys likewise. The
+// others take each head alone. There are as many key heads as heads.
+//
+// Backward turns qkv.packed.gradient, in place, from the output's gradient into the input's.
+typedef struct {
+    Heads qkv;
+    Tensor output;       // like qkv.packed.value
+    Variable gain, bias; // as in Norm, with heads * head_size elements in place of hidden
+    Tensor statistics;   // f32 [tokens, 2 * 2 * heads]: a mean and a scale, by head, query then key
+    float epsilon;
+    Normalizer normalizer;
+    int ranks; // that share the heads equally, 1 or more
+    void (*add_across_ranks)(const void *context, Tensor sums); // f32, in place
+    const void *context;
+} HeadNorm;
+
+// Which keys a query sees: those, up to its own position, that every part here allows. {0} allows
+// all. A query always sees itself.
+typedef struct {
+    int64_t window;         // how many positions back it may look, or 0 for any
+    Tensor document_starts; // i32 [tokens, 1]: where in its sample each token's document begins
+
+    // u8 [layouts * blocks, blocks], for one layout or one for each head: whether the queries of
+    // a row's block see the keys of a column's.
+    Tensor layout;
+    int64_t block_size;
+} AttentionMask;
+
+// What head h adds to a score when the key lies d positions back:
+//   table[buckets[d], h] * table_scale - slopes[h] * d * slope_scale
+// Either term may be left out.
+typedef struct {
+    Tensor slopes;  // f32 [1, heads]
+    Variable table; // [buckets, heads]
+    Tensor buckets; // i32 [1, sequence_length], which never falls
+    float slope_scale, table_scale;
+} DistanceBias;
+
+// output = dropout(softmax(masked(query . key / sqrt(head_size) + bias))) * value, in each sample.
 // Head `h` drops with the key random_at(dropout.key, first_head + h); a row is a query, a column a
 // key position.
 typedef struct {
@@ -104,6 +163,8 @@ typedef struct {
     Tensor log_sum_exp; // f32 [samples * heads, sequence_length]
     Dropout dropout;
     int64_t first_head;
+    AttentionMask mask;
+    DistanceBias bias;
 } Attention;
 
 // How several ranks share an output layer; {0} if one has all of it. For each piece of the tokens,
@@ -126,6 +187,8 @@ typedef struct {
     Tensor loss_weight; // one f32
     Tensor loss_sum;    // one f64, which is added to
     VocabularySplit split;
+    Variable bias; // [1, vocabulary]; optional
+    float z_loss;  // a token's loss gains this times the square of its log-sum-exp
 } OutputLoss;
 
 // total += addend, both f32
@@ -142,19 +205,28 @@ typedef struct {
     float learning_rate;
     float first_correction, second_correction; // 1 / (1 - beta^updates)
     float gradient_scale;                      // undoes the loss scale
-} AdamStep;
+} UpdateStep;
+
+// How a gradient g becomes the direction of a step, through the moments m and v.
+typedef enum {
+    UPDATE_ADAM, // m and v are running means of g and its square; the corrected m / (sqrt(v) +
+                 // epsilon)
+    UPDATE_LION, // sign(beta1 * m + (1 - beta1) * g); then m moves towards g by 1 - beta2
+    UPDATE_SGD,  // m = beta1 * m + g, which is the direction; g itself if there is no m
+} UpdateRule;
 
 // Clips, updates, and clears the gradient. If its norm is not finite, it is only cleared.
 typedef struct {
-    Tensor weights, gradient, first_moment, second_moment; // f32
+    Tensor weights, gradient, first_moment, second_moment; // f32; the moments, as the rule needs
     Tensor working_copy;     // optional: receives the new weights in its own precision
-    Tensor step;             // an AdamStep, as f32
+    Tensor step;             // an UpdateStep, as f32
     Tensor gradient_squares; // one f64: the whole model's, before gradient_scale
     float beta1, beta2, epsilon;
     float clip;            // the largest norm allowed, or 0 for any
     float decoupled_decay; // AdamW's
-    float l2_decay;        // plain Adam's, which joins the gradient
-} Adam;
+    float l2_decay;        // plain Adam's and SGD's, which joins the gradient
+    UpdateRule rule;
+} Update;
 
 #define BACKEND_OPERATIONS(OPERATION)                                                              \
     OPERATION(embedding_forward, Embedding)                                                        \
@@ -165,6 +237,8 @@ typedef struct {
     OPERATION(linear_backward, Linear)                                                             \
     OPERATION(bias_activation_forward, BiasActivation)                                             \
     OPERATION(bias_activation_backward, BiasActivation)                                            \
+    OPERATION(head_norm_forward, HeadNorm)                                                         \
+    OPERATION(head_norm_backward, HeadNorm)                                                        \
     OPERATION(rotary_forward, Rotary)                                                              \
     OPERATION(rotary_backward, Rotary)                                                             \
     OPERATION(attention_forward, Attention)                                                        \
@@ -172,7 +246,7 @@ typedef struct {
     OPERATION(output_loss, OutputLoss)                                                             \
     OPERATION(accumulate, Accumulate)                                                              \
     OPERATION(sum_squares, SumSquares)                                                             \
-    OPERATION(adam, Adam)
+    OPERATION(update, Update)
 
 typedef struct Backend Backend;
 

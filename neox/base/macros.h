@@ -9,19 +9,26 @@
 #define PRINTF_LIKE(format_index, first_argument)                                                  \
     __attribute__((format(printf, format_index, first_argument)))
 
-static inline int64_t min_i64(int64_t a, int64_t b) {
+// For functions that CUDA kernels call too.
+#ifdef __CUDACC__
+#define ANYWHERE __host__ __device__ static inline
+#else
+#define ANYWHERE static inline
+#endif
+
+ANYWHERE int64_t min_i64(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
-static inline int64_t max_i64(int64_t a, int64_t b) {
+ANYWHERE int64_t max_i64(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-static inline int64_t divide_up(int64_t value, int64_t divisor) {
+ANYWHERE int64_t divide_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
 }
 
-static inline int64_t round_up(int64_t value, int64_t multiple) {
+ANYWHERE int64_t round_up(int64_t value, int64_t multiple) {
     return divide_up(value, multiple) * multiple;
 }
 

@@ -8,14 +8,10 @@
 
 #include <stdint.h>
 
-#ifdef __CUDACC__
-#define RANDOM_FUNCTION __host__ __device__ static inline
-#else
-#define RANDOM_FUNCTION static inline
-#endif
+#include "base/macros.h"
 
 // Output `index` of SplitMix64 seeded with `key`: 64 random bits, fit to be a key in their turn.
-RANDOM_FUNCTION uint64_t random_at(uint64_t key, uint64_t index) {
+ANYWHERE uint64_t random_at(uint64_t key, uint64_t index) {
     uint64_t bits = key + (index + 1) * 0x9e3779b97f4a7c15u;
     bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9u;
     bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebu;
@@ -43,13 +39,13 @@ static inline double random_uniform(uint64_t key, uint64_t index) {
         (bits) ^= (bits) >> 16;                                                                    \
     } while (0)
 
-RANDOM_FUNCTION uint32_t random_bits(uint64_t key, uint32_t index) {
+ANYWHERE uint32_t random_bits(uint64_t key, uint32_t index) {
     RANDOM_SCRAMBLE(index, (uint32_t)key, (uint32_t)(key >> 32));
     return index;
 }
 
 // random_bits() falls below this with the given probability, which is less than 1.
-RANDOM_FUNCTION uint32_t random_threshold(float probability) {
+ANYWHERE uint32_t random_threshold(float probability) {
     return (uint32_t)(probability * 4294967296.0f);
 }
 

@@ -17,6 +17,26 @@ static bool represent_gpt_neox(const ModelConfig *model, ModelConfig *held, Erro
     if (model->pos_emb != POSITION_KIND_ROTARY)
         return fail_input(error, "pos_emb is %s, and GPTNeoXForCausalLM has only rotary positions",
                           position_kind_name(model->pos_emb));
+    const struct {
+        const char *key;
+        bool in_the_way;
+    } features[] = {
+        {"norm", model->norm != NORM_KIND_LAYERNORM},
+        {"activation", model->activation != ACTIVATION_KIND_GELU},
+        {"num_kv_heads", model->num_kv_heads != model->num_attention_heads},
+        {"head_dim", model_attention_width(model) != model->hidden_size},
+        {"word_embed_proj_dim", model_projects_embedding(model)},
+        {"rope_scaling", model->rope_type != ROPE_TYPE_DEFAULT},
+        {"use_qk_layernorm", model->use_qk_layernorm},
+        {"post_norm", model->post_norm},
+        {"gpt_j_tied", model->gpt_j_residual && model->gpt_j_tied},
+        {"sliding_window_width", model->sliding_window_width},
+        {"use_bias_in_final_linear", model->use_bias_in_final_linear},
+    };
+    for (size_t i = 0; i < COUNT_OF(features); i++)
+        if (features[i].in_the_way)
+            return fail_input(error, "GPTNeoXForCausalLM cannot represent this model's %s",
+                              features[i].key);
     *held = *model;
     held->use_bias_in_mlp = true;
     return true;

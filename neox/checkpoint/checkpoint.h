@@ -41,7 +41,7 @@ typedef struct {
     const ParameterTable *parameters;
     const Holding *holdings; // in a save, all the ranks' together cover each element once
     int64_t holding_count;
-    int kind_count; // 1 for the weights alone; STATE_KIND_COUNT for both moments too
+    int kind_count; // 1 for the weights alone, and one more for each moment
     // Fills the chunk's values during a save, and takes them during a load.
     bool (*transfer)(void *context, const StateChunk *chunk, Error *error);
     void *context;

@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "config/schema.h"
+#include "config/model_sizes.h"
 
 // What the number of ranks follows from, where the config leaves it out. {0} knows nothing.
 typedef struct {
@@ -59,17 +59,6 @@ bool config_from_json(const json_t *object, const char *name, Config *config, Er
 
 // Appends every working key as YAML that loads again, with its origin in a comment.
 void config_to_yaml(const Config *config, Text *yaml);
-
-static inline int64_t model_head_size(const ModelConfig *model) {
-    return model->hidden_size / model->num_attention_heads;
-}
-
-// How many of a head's channels rotate: an even number, and 0 unless pos_emb is rotary.
-static inline int64_t model_rotary_channels(const ModelConfig *model) {
-    if (model->pos_emb != POSITION_KIND_ROTARY)
-        return 0;
-    return (int64_t)((double)model_head_size(model) * model->rotary_pct);
-}
 
 static inline int64_t parallel_stages(const ParallelConfig *parallel) {
     return max_i64(parallel->pipe_parallel_size, 1);

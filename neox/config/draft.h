@@ -73,6 +73,7 @@ void merge_override(Draft *draft, const char *key, const Node *value);
 // value.c
 
 void read_values(Draft *draft);
+bool value_is_default(const Key *key, const Node *node);
 
 // rules.c
 

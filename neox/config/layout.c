@@ -57,7 +57,7 @@ static bool batch_divides(const TrainingConfig *training, int64_t data) {
 
 // The caller frees the text.
 static Text list_layouts(const Config *config) {
-    int64_t ranks = config->parallel.global_num_gpus, heads = config->model.num_attention_heads;
+    int64_t ranks = config->parallel.global_num_gpus, heads = config->model.num_kv_heads;
     Text text = {0};
     int listed = 0;
     for (int64_t shared = 1; shared <= ranks; shared++) {
@@ -102,10 +102,12 @@ static int64_t check_layout(Draft *draft, const char *ranks_key) {
                     ranks_key                       ? where(draft, ranks_key)
                     : draft->machine.launched_ranks ? "the launcher's"
                                                     : "one for each GPU here");
-    } else if (model->num_attention_heads % tensor) {
+    } else if (model->num_kv_heads % tensor) {
         key = "model_parallel_size";
-        text_printf(&reason, "it must divide num_attention_heads (%" PRId64 ", %s)",
-                    model->num_attention_heads, where(draft, "num_attention_heads"));
+        const char *heads =
+            is_given(draft, "num_kv_heads") ? "num_kv_heads" : "num_attention_heads";
+        text_printf(&reason, "it must divide %s (%" PRId64 ", %s)", heads, model->num_kv_heads,
+                    where(draft, heads));
     } else if (model->num_layers && parts > model->num_layers + 1) {
         key = stages > model->num_layers + 1 ? "pipe_parallel_size" : "virtual_pipe_size";
         text_printf(&reason,

@@ -25,9 +25,8 @@ void derive(Draft *draft, const char *key, int64_t value, const char *rule, cons
 
 void note_unused(Draft *draft, const char *key) {
     size_t index = key_index(key);
-    const char *fallback = config_keys[index].fallback;
     const Node *node = draft->given[index];
-    if (node && !draft->is_stored && !(fallback && strcmp(node->text, fallback) == 0))
+    if (node && !draft->is_stored && !value_is_default(&config_keys[index], node))
         draft_note_no_effect(draft, key);
 }
 
@@ -62,58 +61,17 @@ static void require_keys(Draft *draft, ConfigPurpose purpose) {
                       "optimizer: {type: Adam, params: {lr: 0.0006}}");
 }
 
-static void check_attention(Draft *draft) {
-    const ModelConfig *model = &draft->config->model;
-    if (model->max_position_embeddings && model->seq_length > model->max_position_embeddings)
-        draft_reject(draft, "seq_length",
-                     "lower it, or raise max_position_embeddings (%" PRId64 ", %s)",
-                     model->max_position_embeddings, where(draft, "max_position_embeddings"));
-    if (model->pos_emb != POSITION_KIND_ROTARY) {
-        note_unused(draft, "rotary_pct");
-        note_unused(draft, "rotary_emb_base");
+static void check_optimizer(Draft *draft) {
+    OptimizerConfig *optimizer = &draft->config->optimizer;
+    if (optimizer->type != OPTIMIZER_TYPE_ADAM) {
+        note_unused(draft, "optimizer.params.eps");
+        note_unused(draft, "optimizer.params.adam_w_mode");
     }
-    if (!model->hidden_size || !model->num_attention_heads)
-        return;
-    if (model->hidden_size % model->num_attention_heads) {
-        draft_reject(draft, "num_attention_heads",
-                     "give a divisor of hidden_size (%" PRId64 ", %s)", model->hidden_size,
-                     where(draft, "hidden_size"));
-        return;
-    }
-    int64_t channels = model_rotary_channels(model);
-    if (model->pos_emb == POSITION_KIND_ROTARY && is_valid(draft, "rotary_pct") &&
-        (channels == 0 || channels % 2))
-        draft_reject(draft, "rotary_pct",
-                     "that rotates %" PRId64 " of a head's %" PRId64 " channels, but they turn in "
-                     "pairs; give a share that makes an even number, 2 or more",
-                     channels, model_head_size(model));
-}
-
-static void derive_mlp_width(Draft *draft) {
-    const ModelConfig *model = &draft->config->model;
-    if (model->intermediate_size && model->expansion_factor > 0)
-        draft_reject(draft, "expansion_factor", "remove it, or intermediate_size (%s)",
-                     where(draft, "intermediate_size"));
-    if (!model->hidden_size)
-        return;
-    const char *source = "hidden_size", *rule = "4 * hidden_size, up to mlp_multiple_of";
-    int64_t width = 4 * model->hidden_size;
-    if (model->intermediate_size) {
-        source = "intermediate_size";
-        rule = "intermediate_size, up to mlp_multiple_of";
-        width = model->intermediate_size;
-    } else if (model->expansion_factor > 0) {
-        source = "expansion_factor";
-        rule = "expansion_factor * hidden_size, up to mlp_multiple_of";
-        width = (int64_t)(model->expansion_factor * (double)model->hidden_size);
-    }
-    width = round_up(width, model->mlp_multiple_of);
-    if (!is_given(draft, "ffn_hidden_size")) {
-        derive(draft, "ffn_hidden_size", width, rule, source);
-    } else if (width != model->ffn_hidden_size) {
-        note_unused(draft, "intermediate_size");
-        note_unused(draft, "expansion_factor");
-        note_unused(draft, "mlp_multiple_of");
+    note_unused(draft, optimizer->type == OPTIMIZER_TYPE_SGD ? "optimizer.params.betas"
+                                                             : "optimizer.params.momentum");
+    if (optimizer->type == OPTIMIZER_TYPE_LION && !is_given(draft, "optimizer.params.betas")) {
+        optimizer->betas[1] = 0.99;
+        mark_derived(draft, "optimizer.params.betas", "Lion's default");
     }
 }
 
@@ -144,7 +102,8 @@ static void check_products(Draft *draft) {
     double length = (double)model->seq_length;
     double micro_tokens = (double)training->train_micro_batch_size_per_gpu * length;
     int64_t kept_per_token =
-        model->num_layers * (16 * model->hidden_size + 2 * model->ffn_hidden_size);
+        model->num_layers *
+        (8 * model->hidden_size + 8 * model_attention_width(model) + 3 * model->ffn_hidden_size);
     if (micro_tokens > INT32_MAX || micro_tokens * (double)kept_per_token > MAX_PRODUCT)
         draft_reject(draft, "seq_length",
                      "a micro-batch of %.0f tokens is too large; lower it, or "
@@ -289,8 +248,8 @@ static void check_checkpoints(Draft *draft, ConfigPurpose purpose) {
 
 void apply_rules(Draft *draft, ConfigPurpose purpose) {
     require_keys(draft, purpose);
-    check_attention(draft);
-    derive_mlp_width(draft);
+    derive_model(draft);
+    check_optimizer(draft);
     derive_schedule(draft);
     derive_layout(draft, purpose);
     check_products(draft);

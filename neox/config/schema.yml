@@ -16,24 +16,26 @@
 
 choices:
   PositionKind:
-    works: [learned, rotary]
-    unsupported: [sinusoidal, rpe, alibi, none]
+    works: [learned, rotary, sinusoidal, rpe, alibi, none]
+  RopeType:
+    works: [default, linear, llama3]
+    unsupported: [dynamic, yarn, longrope]
   NormKind:
-    works: [layernorm]
-    unsupported: [rmsnorm, scalenorm, non_parametric_layernorm, te_layernorm, te_rmsnorm]
+    works: [layernorm, rmsnorm, scalenorm, non_parametric_layernorm]
+    unsupported: [te_layernorm, te_rmsnorm]
   ActivationKind:
-    works: [gelu]
-    unsupported: [relu, silu, swish, softsign, mish, swiglu, geglu, reglu, glu, bilinear]
+    works: [gelu, relu, silu, softsign, mish, swiglu, geglu, reglu, glu, bilinear]
+    synonyms: {swish: silu}
   AttentionKind:
-    works: [global, flash]
-    unsupported: [local, sparse_fixed, sparse_variable, bigbird, bslongformer, gmlp, amlp, mamba, rwkv]
+    works: [global, flash, local, sparse_fixed, sparse_variable, bigbird, bslongformer]
+    unsupported: [gmlp, amlp, mamba, rwkv]
   InitMethod:
     works: [normal, scaled_normal, single_residual_scaled_normal, small_init, wang_init,
             xavier_normal, xavier_uniform, orthogonal, scaled_orthogonal]
   OptimizerType:
-    works: [Adam]
+    works: [Adam, Lion, SGD]
     synonyms: {AdamW: Adam, cpu_adam: Adam, cpu_torch_adam: Adam}
-    unsupported: [onebitadam, sm3, madgrad_wd, sgd, lion]
+    unsupported: [onebitadam, sm3, madgrad_wd]
   DecayStyle:
     works: [constant, linear, cosine, exponential]
   TokenizerType:
@@ -55,11 +57,14 @@ groups:
   model:
     num_layers: {type: int, min: 1, max: 4096, help: Transformer blocks. Required.}
     hidden_size: {type: int, min: 1, max: 262144, help: Width of the residual stream. Required.}
-    num_attention_heads: {type: int, min: 1, max: 262144, help: Must divide hidden_size. Required.}
+    num_attention_heads: {type: int, min: 1, max: 262144, help: "Must divide hidden_size, unless head_dim is set. Required."}
+    num_kv_heads: {type: int, min: 1, max: 262144, help: Heads of keys and values. Fewer than num_attention_heads is grouped-query attention.}
+    head_dim: {type: int, min: 1, max: 262144, help: Channels in a head. hidden_size / num_attention_heads if unset.}
+    word_embed_proj_dim: {type: int, min: 1, max: 262144, help: "Width of the embedding and the output layer. If it is not hidden_size, two more matrices convert, as in OPT-350M."}
     seq_length: {type: int, min: 1, max: 16777216, help: Tokens in a sample. Required to read data.}
     max_position_embeddings: {type: int, min: 1, max: 16777216, help: The longest sequence that the model takes. Required.}
     ffn_hidden_size: {type: int, min: 1, max: 2097152, help: The MLP's real width. Derived from the next three keys if unset.}
-    intermediate_size: {type: int, min: 1, max: 2097152, help: The MLP's width before rounding. Four times hidden_size if unset.}
+    intermediate_size: {type: int, min: 1, max: 2097152, help: "The MLP's width before rounding, or for a gated activation three times that. Four times hidden_size if unset."}
     expansion_factor: {type: float, above: 0, max: 1024, help: intermediate_size as a multiple of hidden_size.}
     mlp_multiple_of: {type: int, default: 1, min: 1, max: 65536, help: The MLP's width is rounded up to a multiple of this.}
     make_vocab_size_divisible_by: {type: int, default: 128, min: 1, max: 65536, help: The vocabulary is rounded up to a multiple of this.}
@@ -67,15 +72,43 @@ groups:
     pos_emb: {type: PositionKind, default: learned, help: How the model sees positions.}
     rotary_pct: {type: float, default: 1.0, min: 0, max: 1, help: The share of each head's channels that rotate.}
     rotary_emb_base: {type: int, default: 10000, min: 1, max: 1e12, help: Base of the rotary frequencies.}
+    rope_scaling.rope_type: {field: rope_type, type: RopeType, default: default, help: "How the rotary frequencies are slowed, as in Hugging Face's key of this name."}
+    rope_scaling.factor: {field: rope_factor, type: float, default: 1.0, min: 1, max: 1e9, help: What the slowed frequencies are divided by.}
+    rope_scaling.low_freq_factor: {field: rope_low_turns, type: float, default: 1.0, above: 0, max: 1e9, help: llama3 slows fully a frequency with fewer turns than this in the original length.}
+    rope_scaling.high_freq_factor: {field: rope_high_turns, type: float, default: 4.0, above: 0, max: 1e9, help: llama3 leaves alone a frequency with more turns than this.}
+    rope_scaling.original_max_position_embeddings: {field: rope_original_length, type: int, default: 8192, min: 1, max: 16777216, help: The original length for llama3.}
+    opt_pos_emb_offset: {type: int, default: 0, min: 0, max: 16777216, help: The row of the learned table that the first position uses.}
+    rpe_num_buckets: {type: int, default: 32, min: 2, max: 4096, help: Rows of the T5 bias's table.}
+    rpe_max_distance: {type: int, default: 128, min: 2, max: 16777216, help: The distance at which the T5 bias reaches its last row.}
+    apply_query_key_layer_scaling: {type: bool, default: false, help: "In global layers, multiplies the alibi or rpe bias by the layer's index. It has no other effect."}
     norm: {type: NormKind, default: layernorm, help: The normalization layer.}
     layernorm_epsilon: {type: float, default: 1.0e-5, min: 1e-30, max: 1, help: Added to the variance.}
+    rms_norm_epsilon: {type: float, default: 1.0e-8, min: 1e-30, max: 1, help: Added to the mean square.}
+    scalenorm_epsilon: {type: float, default: 1.0e-8, min: 1e-30, max: 1, help: The least length that scalenorm divides by.}
+    use_qk_layernorm: {type: bool, default: false, help: Normalize queries and keys.}
+    post_norm: {type: bool, default: false, help: "Normalize after each residual sum and not at the end, as in OPT-350M."}
     activation: {type: ActivationKind, default: gelu, help: The MLP's activation.}
     bias_gelu_fusion: {type: bool, default: false, help: Use the tanh form of GELU instead of the exact one.}
     attention_config: {type: AttentionKind, shape: per_layer, help: Each layer's attention. All global if unset; flash is the same function.}
+    sliding_window_width: {type: int, min: 1, max: 16777216, help: How many earlier tokens a token sees besides itself.}
+    reset_attention_mask: {type: bool, default: false, help: Stop attention at the boundaries of documents.}
+    sparsity_config.block: {field: sparse_block, type: int, default: 16, min: 1, max: 65536, help: Tokens in a block of a sparse layer.}
+    sparsity_config.different_layout_per_head: {field: layout_per_head, type: bool, default: false, help: Let heads differ in their global and random blocks.}
+    sparsity_config.num_local_blocks: {field: num_local_blocks, type: int, min: 1, max: 16777216, help: The window of local and sparse_fixed. 4 if unset.}
+    sparsity_config.num_sliding_window_blocks: {field: num_sliding_window_blocks, type: int, min: 1, max: 16777216, help: "The window of bigbird and bslongformer, 3 if unset; also of local, if num_local_blocks is unset."}
+    sparsity_config.num_global_blocks: {field: num_global_blocks, type: int, default: 1, min: 0, max: 16777216, help: For sparse_fixed and bigbird.}
+    sparsity_config.num_different_global_patterns: {field: num_global_patterns, type: int, default: 1, min: 1, max: 16777216, help: How many placings of sparse_fixed's global blocks the heads take in turn.}
+    sparsity_config.local_window_blocks: {field: local_window_blocks, type: int, shape: list, default: [4], min: 1, max: 16777216, help: The windows of sparse_variable; the last repeats.}
+    sparsity_config.global_block_indices: {field: global_block_indices, type: int, shape: list, default: [0], min: 0, max: 16777216, help: For sparse_variable and bslongformer.}
+    sparsity_config.global_block_end_indices: {field: global_block_ends, type: int, shape: list, min: 1, max: 16777216, help: Makes each of those the start of a range that ends before this.}
+    sparsity_config.num_random_blocks: {field: num_random_blocks, type: int, default: -1, min: -1, max: 1024, help: "-1 is 1 for bigbird, and 0 for sparse_variable."}
     gpt_j_residual: {type: bool, default: false, help: Run attention and the MLP side by side on the same input.}
+    gpt_j_tied: {type: bool, default: false, help: Those two share one norm.}
     no_weight_tying: {type: bool, default: false, help: Give the output layer a matrix of its own.}
     use_bias_in_attn_linear: {type: bool, default: true, help: Biases in attention's two projections.}
     use_bias_in_mlp: {type: bool, default: true, help: Biases in the MLP's two layers.}
+    use_bias_in_final_linear: {type: bool, default: false, help: "A bias in the output layer, as in GPT-J."}
+    z_loss: {type: float, default: 0.0, min: 0, max: 1e6, help: "In training, adds this times the square of each token's log-sum-exp to its loss."}
     init_method: {type: InitMethod, default: normal, help: "For embeddings, QKV, the MLP's first layer and the output layer."}
     output_layer_init_method: {type: InitMethod, default: scaled_normal, help: For the two matrices that write to the residual stream.}
     init_method_std: {type: float, default: 0.02, min: 0, max: 1000, help: Standard deviation of the three plain normal methods before scaling.}
@@ -87,9 +120,10 @@ groups:
   optimizer:
     optimizer.type: {field: type, alias: optimizer_type, type: OptimizerType, default: Adam, help: Training needs an `optimizer` map.}
     optimizer.params.lr: {field: lr, alias: lr, type: float, default: 0.001, min: 0, max: 1e30, help: Peak learning rate.}
-    optimizer.params.betas: {field: betas, type: float, shape: pair, default: [0.9, 0.999], min: 0, below: 1, help: Decay of the first and second moments.}
+    optimizer.params.betas: {field: betas, type: float, shape: pair, default: [0.9, 0.999], min: 0, below: 1, help: "Decay of the first and second moments. For Lion, 0.9 and 0.99 if unset."}
     optimizer.params.eps: {field: eps, type: float, default: 1.0e-8, min: 1e-30, max: 1, help: Added to the root of the second moment.}
     optimizer.params.adam_w_mode: {field: adam_w_mode, type: bool, default: true, help: Decoupled weight decay; false adds it to the gradient (L2).}
+    optimizer.params.momentum: {field: momentum, type: float, default: 0.0, min: 0, below: 1, help: For SGD.}
     weight_decay: {type: float, default: 0.1, min: 0, max: 1e6, help: Applies to all but norms and biases.}
     gradient_clipping: {type: float, default: 1.0, min: 0, max: 1e30, help: Largest norm of the whole gradient; 0 turns clipping off.}
 
@@ -175,7 +209,7 @@ no_effect:
   The back end chooses its own kernels:
     [scaled_upper_triang_masked_softmax_fusion, scaled_masked_softmax_fusion, rope_fusion,
      layernorm_fusion, rmsnorm_fusion, bias_dropout_fusion, use_flashattn_swiglu, onnx_safe,
-     fused_kernels_build_path, apply_query_key_layer_scaling, attention_softmax_in_fp32,
+     fused_kernels_build_path, attention_softmax_in_fp32,
      fp16_lm_cross_entropy, rotary_save_freqs_buffer, use_cpu_initialization]
   They tune DeepSpeed:
     [zero_optimization.allgather_partitions, zero_optimization.allgather_bucket_size,
@@ -206,8 +240,7 @@ no_effect:
     [text_gen_type, maximum_tokens, prompt_end, temperature, top_p, top_k, recompute, num_samples,
      sample_input_file, sample_output_file, return_logits]
   They tune a feature that is refused when switched on:
-    [rms_norm_epsilon, scalenorm_epsilon, rpe_num_buckets, rpe_max_distance, sparsity_config,
-     gmlp_attn_dim, weighted_sampler_alpha, allow_chopped, s3_chunk_size, eval_results_prefix,
+    [gmlp_attn_dim, weighted_sampler_alpha, allow_chopped, s3_chunk_size, eval_results_prefix,
      dim_att, head_size, ffn_dim, mamba_selective_scan_fusion, mamba_causal_conv_fusion,
      mamba_inner_func_fusion, mamba_selective_fp32_params, mamba_use_bias_in_conv,
      mamba_use_bias_in_linears, moe_expert_interval, moe_top_k, moe_router_type, moe_lbl_in_fp32,
@@ -222,6 +255,7 @@ no_effect:
      hysteresis, loss_scale, loss_scale_window, min_scale, deepscale, deepscale_config,
      adlr_autoresume, adlr_autoresume_interval, fp16.fp16, fp16.type, bf16.bf16, bf16.loss_scale,
      bf16.loss_scale_window, bf16.initial_scale_power, bf16.hysteresis, bf16.min_loss_scale, gas,
+     sparsity_config.attention, sparsity_config.horizontal_global_attention,
      attention_type, decay_lr_to, warmup_iters]
   GPT-NeoX fills them in itself:
     [clip_grad, batch_size, rank, local_rank, world_size, is_pipe_parallel, dynamic_loss_scale,
@@ -231,12 +265,7 @@ no_effect:
 # Refused unless null, false, empty or `enabled: false`. The feature, then its keys, each with
 # any other values that leave it off. The name of a key stands for that key's value.
 unsupported:
-  grouped-query attention: {num_kv_heads: [num_attention_heads]}
-  sliding-window attention: {sliding_window_width: []}
   DeepSpeed's sparse attention: {sparse_attention: []}
-  QK norm: {use_qk_layernorm: []}
-  one norm for both parallel branches: {gpt_j_tied: []}
-  OPT's position offset: {opt_pos_emb_offset: [0]}
   a row-parallel output layer: {output_layer_parallelism: [column]}
   mixture of experts: {moe_num_experts: [1]}
   muP: {use_mup: [], coord_check: [], save_base_shapes: []}
@@ -244,7 +273,6 @@ unsupported:
   Transformer Engine:
     {te_columnparallel: [], te_rowparallel: [], te_layernorm_mlp: [], te_mha: [], te_fp8_mha: []}
   8-bit Adam: {use_bnb_optimizer: []}
-  z-loss: {z_loss: [0]}
   masking the loss:
     {eod_mask_loss: [], train_label_data_paths: [], valid_label_data_paths: [],
      test_label_data_paths: []}

@@ -193,6 +193,17 @@ static bool same_scalar(const char *text, const char *other) {
     return strcasecmp(text, other) == 0;
 }
 
+bool value_is_default(const Key *key, const Node *node) {
+    Node fallback = {0};
+    Error ignored;
+    bool same = key->fallback && tree_parse(key->fallback, key->name, &fallback, &ignored) &&
+                fallback.count == node->count && same_scalar(fallback.text, node->text);
+    for (size_t i = 0; same && i < node->count; i++)
+        same = same_scalar(fallback.children[i].text, node->children[i].text);
+    tree_free(&fallback);
+    return same;
+}
+
 static bool is_switched_off(const Draft *draft, const Key *key, const Node *node) {
     bool on = true;
     if (node->kind != NODE_SCALAR)

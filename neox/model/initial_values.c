@@ -11,8 +11,10 @@ static InitialValues describe(const ModelConfig *model, const Parameter *paramet
         return (InitialValues){DISTRIBUTION_CONSTANT, parameter->initializer == INITIALIZER_ONES};
     double deviation = model->init_method_std, layers = model->num_layers;
     double hidden = model->hidden_size, fans = parameter->shape[0] + parameter->shape[1];
-    switch (parameter->initializer == INITIALIZER_INPUT ? model->init_method
-                                                        : model->output_layer_init_method) {
+    InitMethod method = parameter->initializer == INITIALIZER_INPUT
+                            ? model->init_method
+                            : model->output_layer_init_method;
+    switch (parameter->initializer == INITIALIZER_XAVIER ? INIT_METHOD_XAVIER_NORMAL : method) {
     case INIT_METHOD_NORMAL:
         break;
     case INIT_METHOD_SCALED_NORMAL:

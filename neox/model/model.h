@@ -9,22 +9,27 @@
 
 #include "backend/memory_plan.h"
 #include "model/shards.h"
+#include "model/tables.h"
 
-// What a layer's backward pass needs from its forward pass. The head has only the first three.
-// Under sequence parallelism, the stream and its statistics have only this rank's share of the
-// rows.
+// What a layer's backward pass needs from its forward pass. Each layer has only those that it
+// uses. Under sequence parallelism, the stream and its statistics have only this rank's share of
+// the rows.
 typedef struct {
     Tensor input, input_statistics; // the residual stream on entry
     Tensor normed_input, qkv, log_sum_exp, context;
     Tensor middle, middle_statistics; // the stream after attention, in a sequential block
     Tensor mlp_input, expanded, activated;
+    Tensor raw_qkv, qk_statistics;      // before the QK norm
+    Tensor closing, closing_statistics; // the stream after the MLP, in a post-norm block
+    Tensor narrow; // between a projection and the embedding or the output layer
 } Activations;
 
 // One micro-batch's stay in one chunk.
 typedef struct {
-    Tensor ids, labels; // i32 [tokens, 1]; each only where its layer is
-    Tensor first_token; // as in Dropout
-    Activations *kept;  // for each layer of the chunk
+    Tensor ids, labels;     // i32 [tokens, 1]; each only where its layer is
+    Tensor first_token;     // as in Dropout
+    Tensor document_starts; // as in AttentionMask
+    Activations *kept;      // for each layer of the chunk
     Tensor stream_gradient;
 
     // What crosses to other stages. `gradient` arrives as the output's, and leaves as the input's.
@@ -40,10 +45,11 @@ typedef struct {
 
 // Tensors that are used up at once, so that one of each serves every layer.
 typedef struct {
-    Tensor attention_output, mlp_output;                   // the embedding borrows the second
-    Tensor attention_output_gradient, mlp_output_gradient; // with hidden_dropout only
+    Tensor attention_output, mlp_output; // the embedding and post-norm blocks borrow them
+    Tensor attention_output_gradient, mlp_output_gradient; // unless they are the stream's
     Tensor normed_input_gradient, mlp_input_gradient;
-    Tensor qkv_gradient, context_gradient, expanded_gradient;
+    Tensor qkv_gradient, context_gradient, expanded_gradient, activated_gradient;
+    Tensor closing_gradient, narrow_gradient;
 } Passing;
 
 typedef struct {
@@ -61,7 +67,7 @@ typedef struct {
     Variable (*parameters)[ROLE_COUNT]; // by layer and role; those that a layer lacks are {0}
     Chunk *chunks;
     Passing passing;
-    Tensor rotary_table;
+    Tables tables;
 } Model;
 
 // `slot_counts` has, for each chunk, how many micro-batches it holds at once. What the settings
@@ -115,7 +121,7 @@ int64_t model_backward_steps(const Model *model, const Chunk *chunk, bool still_
                              LayerStep *steps);
 
 // A backward step adds to its layer's gradients those of loss_weight times the summed loss. They
-// are complete for this rank's data, but for those of norms under sequence parallelism.
+// are complete for this rank's data, but see parameter_gradient_is_partial.
 void model_run_step(const Model *model, const Pass *pass, LayerStep step);
 
 #endif

@@ -43,57 +43,102 @@ static void add_vector(Builder *builder, ParameterRole role, const char *name, i
                     .initializer = initializer});
 }
 
-// clang-format off
-static void add_embedding(Builder *b, const ModelConfig *model) {
-    add_matrix(b, ROLE_WORD_EMBEDDINGS, "word_embeddings.weight",
-               model->padded_vocab_size, model->hidden_size, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
-    if (model->pos_emb == POSITION_KIND_LEARNED)
-        add_matrix(b, ROLE_POSITION_EMBEDDINGS, "position_embeddings.weight",
-                   model->max_position_embeddings, model->hidden_size, SPLIT_AXIS_NONE,
-                   INITIALIZER_INPUT);
+static void add_bias(Builder *builder, bool wanted, ParameterRole role, const char *name,
+                     int64_t size, SplitAxis axis) {
+    if (wanted)
+        add_vector(builder, role, name, size, axis, INITIALIZER_ZEROS);
 }
 
-static void add_block(Builder *b, const ModelConfig *model) {
-    int64_t hidden = model->hidden_size, ffn = model->ffn_hidden_size;
-    add_vector(b, ROLE_ATTENTION_NORM_GAIN, "input_layernorm.weight",
-               hidden, SPLIT_AXIS_NONE, INITIALIZER_ONES);
-    add_vector(b, ROLE_ATTENTION_NORM_BIAS, "input_layernorm.bias",
-               hidden, SPLIT_AXIS_NONE, INITIALIZER_ZEROS);
-    add_matrix(b, ROLE_QKV_WEIGHT, "attention.query_key_value.weight",
-               3 * hidden, hidden, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
-    if (model->use_bias_in_attn_linear)
-        add_vector(b, ROLE_QKV_BIAS, "attention.query_key_value.bias",
-                   3 * hidden, SPLIT_AXIS_FIRST, INITIALIZER_ZEROS);
-    add_matrix(b, ROLE_DENSE_WEIGHT, "attention.dense.weight",
-               hidden, hidden, SPLIT_AXIS_SECOND, INITIALIZER_OUTPUT);
-    if (model->use_bias_in_attn_linear)
-        add_vector(b, ROLE_DENSE_BIAS, "attention.dense.bias",
-                   hidden, SPLIT_AXIS_NONE, INITIALIZER_ZEROS);
+// `row` gives the gain's role, and its shape unless it is a single number.
+static void add_norm(Builder *builder, NormKind kind, const char *name, Parameter row) {
+    if (kind == NORM_KIND_NON_PARAMETRIC_LAYERNORM)
+        return;
+    if (kind == NORM_KIND_SCALENORM)
+        row = (Parameter){
+            .role = row.role, .dimensions = 1, .shape = {1}, .split_axis = SPLIT_AXIS_NONE};
+    char full[48];
+    snprintf(full, sizeof full, "%s.%s", name,
+             kind == NORM_KIND_SCALENORM ? "g"
+             : kind == NORM_KIND_RMSNORM ? "scale"
+                                         : "weight");
+    row.initializer = INITIALIZER_ONES;
+    add(builder, full, row);
+    if (kind != NORM_KIND_LAYERNORM)
+        return;
+    snprintf(full, sizeof full, "%s.bias", name);
+    row.role++;
+    row.initializer = INITIALIZER_ZEROS;
+    add(builder, full, row);
+}
 
-    add_vector(b, ROLE_MLP_NORM_GAIN, "post_attention_layernorm.weight",
-               hidden, SPLIT_AXIS_NONE, INITIALIZER_ONES);
-    add_vector(b, ROLE_MLP_NORM_BIAS, "post_attention_layernorm.bias",
-               hidden, SPLIT_AXIS_NONE, INITIALIZER_ZEROS);
+static void add_stream_norm(Builder *builder, const ModelConfig *model, ParameterRole gain,
+                            const char *name) {
+    add_norm(builder, model->norm, name,
+             (Parameter){.role = gain,
+                         .dimensions = 1,
+                         .shape = {model->hidden_size},
+                         .split_axis = SPLIT_AXIS_NONE});
+}
+
+// clang-format off
+static void add_embedding(Builder *b, const ModelConfig *model) {
+    int64_t hidden = model->hidden_size, narrow = model->word_embed_proj_dim;
+    add_matrix(b, ROLE_WORD_EMBEDDINGS, "word_embeddings.weight",
+               model->padded_vocab_size, narrow, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
+    if (model->pos_emb == POSITION_KIND_LEARNED)
+        add_matrix(b, ROLE_POSITION_EMBEDDINGS, "position_embeddings.weight",
+                   model->max_position_embeddings, hidden, SPLIT_AXIS_NONE, INITIALIZER_INPUT);
+    if (model_projects_embedding(model))
+        add_matrix(b, ROLE_PROJECT_IN, "project_in.weight",
+                   hidden, narrow, SPLIT_AXIS_NONE, INITIALIZER_INPUT);
+}
+
+static void add_attention(Builder *b, const ModelConfig *model) {
+    int64_t hidden = model->hidden_size, packed = model_qkv_width(model);
+    bool biased = model->use_bias_in_attn_linear;
+    add_stream_norm(b, model, ROLE_ATTENTION_NORM_GAIN, "input_layernorm");
+    add_matrix(b, ROLE_QKV_WEIGHT, "attention.query_key_value.weight",
+               packed, hidden, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
+    add_bias(b, biased, ROLE_QKV_BIAS, "attention.query_key_value.bias", packed, SPLIT_AXIS_FIRST);
+    if (model->use_qk_layernorm)
+        add_norm(b, model->norm, "attention.qk_layernorm",
+                 (Parameter){.role = ROLE_QK_NORM_GAIN, .dimensions = 2,
+                             .shape = {model->num_attention_heads, model->head_dim},
+                             .split_axis = SPLIT_AXIS_FIRST});
+    add_matrix(b, ROLE_DENSE_WEIGHT, "attention.dense.weight",
+               hidden, model_attention_width(model), SPLIT_AXIS_SECOND, INITIALIZER_OUTPUT);
+    add_bias(b, biased, ROLE_DENSE_BIAS, "attention.dense.bias", hidden, SPLIT_AXIS_NONE);
+}
+
+static void add_mlp(Builder *b, const ModelConfig *model) {
+    int64_t hidden = model->hidden_size, ffn = model->ffn_hidden_size;
+    bool biased = model->use_bias_in_mlp, gated = model_is_gated(model);
+    if (!(model->gpt_j_residual && model->gpt_j_tied))
+        add_stream_norm(b, model, ROLE_MLP_NORM_GAIN, "post_attention_layernorm");
     add_matrix(b, ROLE_EXPAND_WEIGHT, "mlp.linear1.weight",
                ffn, hidden, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
-    if (model->use_bias_in_mlp)
-        add_vector(b, ROLE_EXPAND_BIAS, "mlp.linear1.bias",
-                   ffn, SPLIT_AXIS_FIRST, INITIALIZER_ZEROS);
+    if (gated)
+        add_matrix(b, ROLE_GATE_WEIGHT, "mlp.gate.weight",
+                   ffn, hidden, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
+    add_bias(b, biased, ROLE_EXPAND_BIAS, "mlp.linear1.bias", ffn, SPLIT_AXIS_FIRST);
+    add_bias(b, biased && gated, ROLE_GATE_BIAS, "mlp.gate.bias", ffn, SPLIT_AXIS_FIRST);
     add_matrix(b, ROLE_CONTRACT_WEIGHT, "mlp.linear2.weight",
                hidden, ffn, SPLIT_AXIS_SECOND, INITIALIZER_OUTPUT);
-    if (model->use_bias_in_mlp)
-        add_vector(b, ROLE_CONTRACT_BIAS, "mlp.linear2.bias",
-                   hidden, SPLIT_AXIS_NONE, INITIALIZER_ZEROS);
+    add_bias(b, biased, ROLE_CONTRACT_BIAS, "mlp.linear2.bias", hidden, SPLIT_AXIS_NONE);
 }
 
 static void add_head(Builder *b, const ModelConfig *model) {
-    add_vector(b, ROLE_FINAL_NORM_GAIN, "norm.weight",
-               model->hidden_size, SPLIT_AXIS_NONE, INITIALIZER_ONES);
-    add_vector(b, ROLE_FINAL_NORM_BIAS, "norm.bias",
-               model->hidden_size, SPLIT_AXIS_NONE, INITIALIZER_ZEROS);
+    int64_t vocabulary = model->padded_vocab_size, narrow = model->word_embed_proj_dim;
+    if (!model->post_norm)
+        add_stream_norm(b, model, ROLE_FINAL_NORM_GAIN, "norm");
+    if (model_projects_embedding(model))
+        add_matrix(b, ROLE_PROJECT_OUT, "project_out.weight",
+                   narrow, model->hidden_size, SPLIT_AXIS_NONE, INITIALIZER_INPUT);
+    add_bias(b, model->use_bias_in_final_linear, ROLE_OUTPUT_BIAS, "final_linear.bias",
+             vocabulary, SPLIT_AXIS_FIRST);
     if (model->no_weight_tying)
-        add_matrix(b, ROLE_OUTPUT_WEIGHT, "final_linear.weight", model->padded_vocab_size,
-                   model->hidden_size, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
+        add_matrix(b, ROLE_OUTPUT_WEIGHT, "final_linear.weight",
+                   vocabulary, narrow, SPLIT_AXIS_FIRST, INITIALIZER_INPUT);
 }
 // clang-format on
 
@@ -103,9 +148,13 @@ ParameterTable parameter_table_create(const ModelConfig *model) {
     add_embedding(&builder, model);
     for (builder.layer = 1; builder.layer <= model->num_layers; builder.layer++) {
         snprintf(builder.prefix, sizeof builder.prefix, "layers.%" PRId64 ".", builder.layer - 1);
-        add_block(&builder, model);
+        add_attention(&builder, model);
+        add_mlp(&builder, model);
+        builder.prefix[0] = '\0';
+        if (builder.layer == 1 && model->pos_emb == POSITION_KIND_RPE)
+            add_matrix(&builder, ROLE_DISTANCE_TABLE, "rpe.weight", model->rpe_num_buckets,
+                       model->num_attention_heads, SPLIT_AXIS_SECOND, INITIALIZER_XAVIER);
     }
-    builder.prefix[0] = '\0';
     add_head(&builder, model);
     return builder.table;
 }
@@ -119,10 +168,22 @@ int64_t parameter_elements(const Parameter *parameter) {
     return parameter->shape[0] * (parameter->dimensions == 2 ? parameter->shape[1] : 1);
 }
 
-bool role_belongs_to_norm(ParameterRole role) {
-    return role == ROLE_ATTENTION_NORM_GAIN || role == ROLE_ATTENTION_NORM_BIAS ||
-           role == ROLE_MLP_NORM_GAIN || role == ROLE_MLP_NORM_BIAS ||
-           role == ROLE_FINAL_NORM_GAIN || role == ROLE_FINAL_NORM_BIAS;
+bool parameter_gradient_is_partial(const Parameter *parameter, bool sequence_parallel) {
+    switch (parameter->role) {
+    case ROLE_PROJECT_IN:
+    case ROLE_PROJECT_OUT:
+    case ROLE_QK_NORM_GAIN:
+        return parameter->split_axis == SPLIT_AXIS_NONE;
+    case ROLE_ATTENTION_NORM_GAIN:
+    case ROLE_ATTENTION_NORM_BIAS:
+    case ROLE_MLP_NORM_GAIN:
+    case ROLE_MLP_NORM_BIAS:
+    case ROLE_FINAL_NORM_GAIN:
+    case ROLE_FINAL_NORM_BIAS:
+        return sequence_parallel;
+    default:
+        return false;
+    }
 }
 
 Span parameter_run(const Parameter *parameter, Span slice, int64_t first, int64_t count) {

@@ -11,27 +11,35 @@
 #include "base/span.h"
 #include "config/config.h"
 
-// What a tensor is for. The comments give its name; "layers.N." precedes those of a block.
+// What a tensor is for; parameters.c gives each its name and shape. A norm's bias follows its gain.
 typedef enum {
-    ROLE_WORD_EMBEDDINGS,     // word_embeddings.weight [vocabulary, hidden]
-    ROLE_POSITION_EMBEDDINGS, // position_embeddings.weight [positions, hidden]; if learned
+    ROLE_WORD_EMBEDDINGS,
+    ROLE_POSITION_EMBEDDINGS,
+    ROLE_PROJECT_IN,
 
-    ROLE_ATTENTION_NORM_GAIN, // input_layernorm.weight [hidden]
-    ROLE_ATTENTION_NORM_BIAS, // input_layernorm.bias [hidden]
-    ROLE_QKV_WEIGHT,          // attention.query_key_value.weight [3 * hidden, hidden], by head
-    ROLE_QKV_BIAS,            // attention.query_key_value.bias [3 * hidden]
-    ROLE_DENSE_WEIGHT,        // attention.dense.weight [hidden, hidden]
-    ROLE_DENSE_BIAS,          // attention.dense.bias [hidden]
-    ROLE_MLP_NORM_GAIN,       // post_attention_layernorm.weight [hidden]
-    ROLE_MLP_NORM_BIAS,       // post_attention_layernorm.bias [hidden]
-    ROLE_EXPAND_WEIGHT,       // mlp.linear1.weight [ffn, hidden]
-    ROLE_EXPAND_BIAS,         // mlp.linear1.bias [ffn]
-    ROLE_CONTRACT_WEIGHT,     // mlp.linear2.weight [hidden, ffn]
-    ROLE_CONTRACT_BIAS,       // mlp.linear2.bias [hidden]
+    ROLE_ATTENTION_NORM_GAIN,
+    ROLE_ATTENTION_NORM_BIAS,
+    ROLE_QKV_WEIGHT, // for each key head: the rows of its queries, of the key, and of the value
+    ROLE_QKV_BIAS,
+    ROLE_QK_NORM_GAIN,
+    ROLE_QK_NORM_BIAS,
+    ROLE_DENSE_WEIGHT,
+    ROLE_DENSE_BIAS,
+    ROLE_MLP_NORM_GAIN,
+    ROLE_MLP_NORM_BIAS,
+    ROLE_EXPAND_WEIGHT,
+    ROLE_GATE_WEIGHT, // in a gated MLP, the half that goes through the activation
+    ROLE_EXPAND_BIAS,
+    ROLE_GATE_BIAS,
+    ROLE_CONTRACT_WEIGHT,
+    ROLE_CONTRACT_BIAS,
+    ROLE_DISTANCE_TABLE, // T5's bias: listed with the first block, and shared by all
 
-    ROLE_FINAL_NORM_GAIN, // norm.weight [hidden]
-    ROLE_FINAL_NORM_BIAS, // norm.bias [hidden]
-    ROLE_OUTPUT_WEIGHT,   // final_linear.weight [vocabulary, hidden]; if untied
+    ROLE_FINAL_NORM_GAIN,
+    ROLE_FINAL_NORM_BIAS,
+    ROLE_PROJECT_OUT,
+    ROLE_OUTPUT_BIAS,
+    ROLE_OUTPUT_WEIGHT,
 
     ROLE_COUNT
 } ParameterRole;
@@ -41,6 +49,7 @@ typedef enum {
     INITIALIZER_ONES,
     INITIALIZER_INPUT,  // init_method
     INITIALIZER_OUTPUT, // output_layer_init_method
+    INITIALIZER_XAVIER,
 } Initializer;
 
 // How tensor parallelism divides a tensor among its ranks.
@@ -59,14 +68,12 @@ typedef struct {
     SplitAxis split_axis;
     Initializer initializer;
     bool decays;
-
 } Parameter;
 
 typedef struct {
     Parameter *rows; // by layer, then by role
     int64_t count;
     int64_t elements; // "the number of parameters"
-
 } ParameterTable;
 
 // `model` has its padded_vocab_size set.
@@ -75,7 +82,8 @@ void parameter_table_free(ParameterTable *table);
 
 int64_t parameter_elements(const Parameter *parameter);
 
-bool role_belongs_to_norm(ParameterRole role);
+// Whether each rank of a tensor group has the whole tensor, but only a part of its gradient.
+bool parameter_gradient_is_partial(const Parameter *parameter, bool sequence_parallel);
 
 // The axis that its slices are taken along.
 static inline int parameter_axis(const Parameter *parameter) {

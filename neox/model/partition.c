@@ -4,7 +4,8 @@
 
 // Costs are multiplications for each token. The embedding has none to speak of.
 static int64_t blocks_beside_the_head(const ModelConfig *model, int64_t parts) {
-    double block = 4 * model->hidden_size + 2 * model->ffn_hidden_size + model->seq_length;
+    double block = model_qkv_width(model) + model_attention_width(model) +
+                   (model_is_gated(model) ? 3 : 2) * model->ffn_hidden_size + model->seq_length;
     double head = model->padded_vocab_size, least = INFINITY;
     int64_t best = 0;
     for (int64_t count = 0; count <= model->num_layers - (parts - 1); count++) {

@@ -19,11 +19,13 @@ static void spread(const Model *model, Tensor tensor) {
 #define RUN(operation, description)                                                                \
     model->settings.comm->backend->run->operation(model->settings.comm->backend, description)
 
-// The block's own backward pass has no need of its output.
+// The block's own backward pass has no need of its output, unless it normalizes that.
 static void block_forward(const Model *model, const Block *block, bool with_output) {
     RUN(add_norm_forward, &block->entry);
     spread(model, block->qkv.input.value);
     RUN(linear_forward, &block->qkv);
+    if (tensor_present(block->qk_norm.output))
+        RUN(head_norm_forward, &block->qk_norm);
     if (tensor_present(block->rotary.table))
         RUN(rotary_forward, &block->rotary);
     RUN(attention_forward, &block->attention);
@@ -35,14 +37,27 @@ static void block_forward(const Model *model, const Block *block, bool with_outp
     spread(model, block->expand.input.value);
     RUN(linear_forward, &block->expand);
     RUN(bias_activation_forward, &block->activation);
-    if (!with_output)
+    bool closes = tensor_present(block->closing.sum.value);
+    if (!with_output && !closes)
         return;
     RUN(linear_forward, &block->contract);
     join(model, block->contract.output.value);
+    if (closes)
+        RUN(add_norm_forward, &block->closing);
+}
+
+// In a post-norm block the stream's gradient does not flow past a norm, but through it.
+static void closing_backward(const Model *model, const Block *block) {
+    Backend *backend = model->settings.comm->backend;
+    backend_clear(backend, block->closing.sum.gradient);
+    RUN(add_norm_backward, &block->closing);
+    backend_clear(backend, block->middle.sum.gradient);
 }
 
 static void block_backward(const Model *model, const Block *block) {
     bool sequential = tensor_present(block->middle.sum.value);
+    if (tensor_present(block->closing.sum.value))
+        closing_backward(model, block);
     spread(model, block->contract.output.gradient);
     RUN(linear_backward, &block->contract);
     RUN(bias_activation_backward, &block->activation);
@@ -58,34 +73,51 @@ static void block_backward(const Model *model, const Block *block) {
     RUN(attention_backward, &block->attention);
     if (tensor_present(block->rotary.table))
         RUN(rotary_backward, &block->rotary);
+    if (tensor_present(block->qk_norm.output))
+        RUN(head_norm_backward, &block->qk_norm);
     RUN(linear_backward, &block->qkv);
     join(model, block->qkv.input.gradient);
     RUN(add_norm_backward, &block->entry);
 }
 
 static void run_embedding(const Model *model, const Pass *pass, LayerStep step) {
-    Embedding embedding = wire_embedding(model, pass);
+    Entrance entrance = wire_entrance(model, pass);
+    bool projects = tensor_present(entrance.projection.weight.value);
+    Variable output = projects ? entrance.projection.output : entrance.words.output;
     if (step.action == LAYER_BACKWARD) {
-        spread(model, embedding.output.gradient);
-        RUN(embedding_backward, &embedding);
-    } else {
-        RUN(embedding_forward, &embedding);
-        join(model, embedding.output.value);
+        spread(model, output.gradient);
+        if (projects) {
+            RUN(embedding_backward, &entrance.positions);
+            RUN(linear_backward, &entrance.projection);
+        }
+        RUN(embedding_backward, &entrance.words);
+        return;
     }
+    RUN(embedding_forward, &entrance.words);
+    if (projects) {
+        RUN(linear_forward, &entrance.projection);
+        RUN(embedding_forward, &entrance.positions);
+    }
+    join(model, output.value);
 }
 
 // The loss makes its own gradients as it goes, so in training it belongs to the backward pass.
 static void run_head(const Model *model, const Pass *pass, LayerStep step) {
     Head head = wire_head(model, pass);
+    bool projects = tensor_present(head.projection.weight.value);
     if (step.action == LAYER_BACKWARD) {
         RUN(output_loss, &head.loss);
-        join(model, head.loss.input.gradient);
+        if (projects)
+            RUN(linear_backward, &head.projection);
+        join(model, model->passing.normed_input_gradient);
         backend_clear(model->settings.comm->backend, pass->slot->gradient);
         RUN(add_norm_backward, &head.entry);
         return;
     }
     RUN(add_norm_forward, &head.entry);
-    spread(model, head.loss.input.value);
+    spread(model, projects ? head.projection.input.value : head.loss.input.value);
+    if (projects)
+        RUN(linear_forward, &head.projection);
     if (!pass->training)
         RUN(output_loss, &head.loss);
 }

@@ -15,8 +15,8 @@ Span shards_chunk_layers(const ModelConfig *model, const Comm *comm, int chunks,
 }
 
 // Slices differ by a row where the ranks do not divide the axis. Each gets the room of the largest.
-static void add_shard(Shards *shards, Unit *unit, const Parameter *parameter, Group tensor,
-                      bool is_tied_copy) {
+static void add_shard(Shards *shards, Unit *unit, const Parameter *parameter, int64_t layer,
+                      Group tensor) {
     bool is_split = parameter->split_axis != SPLIT_AXIS_NONE;
     int64_t length = parameter->shape[parameter_axis(parameter)], ways = is_split ? tensor.size : 1;
     int64_t across = parameter_elements(parameter) / length;
@@ -25,13 +25,16 @@ static void add_shard(Shards *shards, Unit *unit, const Parameter *parameter, Gr
     int64_t rows = parameter->dimensions == 1                   ? 1
                    : parameter->split_axis == SPLIT_AXIS_SECOND ? across
                                                                 : span_length(slice);
+    bool is_gate = parameter->role == ROLE_GATE_WEIGHT || parameter->role == ROLE_GATE_BIAS;
+    int64_t begin = is_gate ? shards->shards[shards->shard_count - 1].place.end : unit->extent;
     shards->shards[shards->shard_count++] = (Shard){
         parameter,
+        layer,
         slice,
         rows,
         elements / rows,
-        {unit->extent, unit->extent + elements},
-        is_tied_copy || (!is_split && tensor.rank > 0),
+        {begin, begin + elements},
+        layer != parameter->layer || (!is_split && tensor.rank > 0),
     };
     unit->count++;
     unit->extent += round_up(divide_up(length, ways) * across, ALIGNED_ELEMENTS);
@@ -47,21 +50,27 @@ static Unit *unit_at(Shards *shards, int64_t *index, bool is_vocabulary) {
 }
 
 static void add_layers(Shards *shards, const ParameterTable *table, Span layers, Group tensor) {
+    const Parameter *shared = NULL;
     for (const Parameter *row = table->rows; row < table->rows + table->count; row++) {
+        shared = row->role == ROLE_DISTANCE_TABLE ? row : shared;
         if (row->layer < layers.begin || row->layer >= layers.end)
             continue;
         LayerUnits *units = &shards->layers[row->layer];
         bool is_vocabulary = row->role == ROLE_WORD_EMBEDDINGS || row->role == ROLE_OUTPUT_WEIGHT;
         Unit *unit =
             unit_at(shards, is_vocabulary ? &units->vocabulary : &units->own, is_vocabulary);
-        add_shard(shards, unit, row, tensor, false);
+        add_shard(shards, unit, row, row->layer, tensor);
+        bool ends_layer = row + 1 == table->rows + table->count || row[1].layer != row->layer;
+        if (shared && ends_layer &&
+            (row->role == ROLE_CONTRACT_WEIGHT || row->role == ROLE_CONTRACT_BIAS))
+            add_shard(shards, unit, shared, row->layer, tensor);
     }
 }
 
 Shards shards_create(const ParameterTable *table, const ModelConfig *model, const Comm *comm,
                      int chunks) {
     int64_t head = model->num_layers + 1;
-    Shards shards = {memory_new(table->count + 1, sizeof(Shard)),
+    Shards shards = {memory_new(table->count + head, sizeof(Shard)),
                      memory_new(head + 3, sizeof(Unit)),
                      .layers = memory_new(head + 1, sizeof(LayerUnits))};
     for (int64_t layer = 0; layer <= head; layer++)
@@ -72,11 +81,12 @@ Shards shards_create(const ParameterTable *table, const ModelConfig *model, cons
 
     // A tied head uses the embedding's matrix, or on another stage a copy of it.
     LayerUnits *head_units = &shards.layers[head];
-    if (head_units->own >= 0 && !model->no_weight_tying) {
+    if (shards_chunk_layers(model, comm, chunks, chunks - 1).end > head &&
+        !model->no_weight_tying) {
         head_units->vocabulary = shards.layers[0].vocabulary;
         if (head_units->vocabulary < 0)
             add_shard(&shards, unit_at(&shards, &head_units->vocabulary, true), &table->rows[0],
-                      tensor, true);
+                      head, tensor);
     }
     for (Unit *unit = shards.units; unit < shards.units + shards.unit_count; unit++)
         unit->extent = round_up(unit->extent, ALIGNED_ELEMENTS * comm->groups[GROUP_DATA].size);

@@ -3,7 +3,10 @@
 //
 // Shards lie end to end in units, which is what data parallelism reduces, gathers and divides. A
 // layer is a unit; but a matrix as tall as the vocabulary is a unit of its own, since two layers
-// may share it. A unit is laid out alike on all the ranks of a tensor group.
+// may share it. A unit has one extent on all the ranks of a tensor group.
+//
+// A gate lies right after the tensor that it gates, so that the two are one matrix. Each block has
+// a copy of the table that all blocks share, at the same place in its unit.
 #ifndef NEOX_MODEL_SHARDS_H
 #define NEOX_MODEL_SHARDS_H
 
@@ -13,10 +16,11 @@
 
 typedef struct {
     const Parameter *parameter;
+    int64_t layer;         // that uses it
     Span slice;            // along its split axis, or all of its first
     int64_t rows, columns; // of the slice; a vector is one row
     Span place;            // within the unit
-    bool is_copy;          // another rank of this one's tensor or pipeline group has the original
+    bool is_copy;          // the original is another layer's, or on another tensor or pipeline rank
 } Shard;
 
 typedef struct {

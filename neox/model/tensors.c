@@ -1,5 +1,4 @@
 // Which tensors a model has.
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -37,7 +36,7 @@ void model_bind(Model *model, const Unit *unit, Variable flat) {
         Variable variable = {
             tensor_view(flat.value, shard->place.begin, shard->rows, shard->columns),
             tensor_view(flat.gradient, shard->place.begin, shard->rows, shard->columns)};
-        model->parameters[parameter->layer][parameter->role] = variable;
+        model->parameters[shard->layer][parameter->role] = variable;
         if (parameter->role == ROLE_WORD_EMBEDDINGS && !config->no_weight_tying)
             model->parameters[config->num_layers + 1][ROLE_OUTPUT_WEIGHT] = variable;
     }
@@ -48,7 +47,7 @@ typedef struct {
     MemoryPlan *plan;
     const ModelSettings *settings;
     int64_t tokens, stream_rows;
-    int64_t hidden, own_heads, own_hidden, own_ffn;
+    int64_t hidden, own_heads, own_context, own_qkv, own_ffn, own_expanded;
 } Placer;
 
 static Tensor take(const Placer *placer, DType dtype, int64_t rows, int64_t columns) {
@@ -72,19 +71,29 @@ static Activations place_layer(const Placer *placer, bool is_head) {
     const ModelConfig *config = placer->settings->config;
     Activations kept = {.input_statistics = statistics(placer)};
     kept.normed_input = per_token(placer, placer->hidden);
+    if (is_head && model_projects_embedding(config))
+        kept.narrow = per_token(placer, config->word_embed_proj_dim);
     if (is_head)
         return kept;
-    kept.qkv = per_token(placer, 3 * placer->own_hidden);
+    kept.qkv = per_token(placer, placer->own_qkv);
+    if (config->use_qk_layernorm) {
+        kept.raw_qkv = per_token(placer, placer->own_qkv);
+        kept.qk_statistics = take(placer, DTYPE_F32, placer->tokens, 4 * placer->own_heads);
+    }
     kept.log_sum_exp =
         take(placer, DTYPE_F32, placer->settings->samples * placer->own_heads, config->seq_length);
-    kept.context = per_token(placer, placer->own_hidden);
+    kept.context = per_token(placer, placer->own_context);
     if (!config->gpt_j_residual) {
         kept.middle = stream(placer);
         kept.middle_statistics = statistics(placer);
     }
     kept.mlp_input = per_token(placer, placer->hidden);
-    kept.expanded = per_token(placer, placer->own_ffn);
+    kept.expanded = per_token(placer, placer->own_expanded);
     kept.activated = per_token(placer, placer->own_ffn);
+    if (config->post_norm) {
+        kept.closing = stream(placer);
+        kept.closing_statistics = statistics(placer);
+    }
     return kept;
 }
 
@@ -111,6 +120,7 @@ static void place_layers(const Placer *placer, const Chunk *chunk, Slot *slot,
 }
 
 static void place_slot(const Placer *placer, const Chunk *chunk, Slot *slot, Activations *segment) {
+    const ModelConfig *config = placer->settings->config;
     place_layers(placer, chunk, slot, segment);
     slot->first_token = take(placer, DTYPE_I64, 1, 1);
     slot->stream_gradient = per_token(placer, placer->hidden);
@@ -118,24 +128,35 @@ static void place_slot(const Placer *placer, const Chunk *chunk, Slot *slot, Act
     slot->input = slot->kept[0].input;
     if (chunk->layers.begin == 0)
         slot->ids = take(placer, DTYPE_I32, placer->tokens, 1);
-    if (chunk->layers.end > placer->settings->config->num_layers + 1)
+    if (chunk->layers.begin == 0 && model_projects_embedding(config))
+        slot->kept[0].narrow = per_token(placer, config->word_embed_proj_dim);
+    if (config->reset_attention_mask)
+        slot->document_starts = take(placer, DTYPE_I32, placer->tokens, 1);
+    if (chunk->layers.end > config->num_layers + 1)
         slot->labels = take(placer, DTYPE_I32, placer->tokens, 1);
     else
         slot->output = stream(placer);
 }
 
 static void place_passing(const Placer *placer, Passing *passing) {
+    const ModelConfig *config = placer->settings->config;
     passing->attention_output = per_token(placer, placer->hidden);
     passing->mlp_output = per_token(placer, placer->hidden);
-    if (placer->settings->config->hidden_dropout > 0) {
+    if (config->hidden_dropout > 0 || config->post_norm) {
         passing->attention_output_gradient = per_token(placer, placer->hidden);
         passing->mlp_output_gradient = per_token(placer, placer->hidden);
     }
     passing->normed_input_gradient = per_token(placer, placer->hidden);
     passing->mlp_input_gradient = per_token(placer, placer->hidden);
-    passing->qkv_gradient = per_token(placer, 3 * placer->own_hidden);
-    passing->context_gradient = per_token(placer, placer->own_hidden);
-    passing->expanded_gradient = per_token(placer, placer->own_ffn);
+    passing->qkv_gradient = per_token(placer, placer->own_qkv);
+    passing->context_gradient = per_token(placer, placer->own_context);
+    passing->expanded_gradient = per_token(placer, placer->own_expanded);
+    passing->activated_gradient =
+        model_is_gated(config) ? per_token(placer, placer->own_ffn) : passing->expanded_gradient;
+    if (config->post_norm)
+        passing->closing_gradient = stream(placer);
+    if (model_projects_embedding(config))
+        passing->narrow_gradient = per_token(placer, config->word_embed_proj_dim);
 }
 
 void model_place(Model *model, MemoryPlan *plan) {
@@ -150,39 +171,20 @@ void model_place(Model *model, MemoryPlan *plan) {
         .stream_rows = settings->sequence_parallel ? tokens / tensor.size : tokens,
         .hidden = config->hidden_size,
         .own_heads = config->num_attention_heads / tensor.size,
-        .own_hidden = config->hidden_size / tensor.size,
+        .own_context = model_attention_width(config) / tensor.size,
+        .own_qkv = model_qkv_width(config) / tensor.size,
         .own_ffn = span_length(span_share(config->ffn_hidden_size, tensor.rank, tensor.size)),
     };
+    placer.own_expanded = (model_is_gated(config) ? 2 : 1) * placer.own_ffn;
     Activations *segment = memory_new(config->num_layers, sizeof *segment);
     for (Chunk *chunk = model->chunks; chunk < model->chunks + settings->chunk_count; chunk++)
         for (int slot = 0; slot < chunk->slot_count; slot++)
             place_slot(&placer, chunk, &chunk->slots[slot], segment);
     free(segment);
     place_passing(&placer, &model->passing);
-    if (model_rotary_channels(config) > 0)
-        model->rotary_table =
-            take(&placer, DTYPE_F32, config->seq_length, model_rotary_channels(config));
+    model->tables = tables_place(config, tensor, settings->precision, plan);
 }
 
 bool model_prepare(const Model *model, Error *error) {
-    Tensor table = model->rotary_table;
-    if (!tensor_present(table))
-        return true;
-    float *values = memory_new_large(tensor_elements(table), sizeof(float), "rotary angles", error);
-    if (!values)
-        return false;
-    int64_t pairs = table.columns / 2;
-    for (int64_t j = 0; j < pairs; j++) {
-        // In fp32 on purpose: published weights were trained with angles rounded like this.
-        float frequency = 1 / powf(model->settings.config->rotary_emb_base, (float)j / pairs);
-        for (int64_t position = 0; position < table.rows; position++) {
-            float *cosine = values + position * table.columns + j;
-            sincosf(position * frequency, cosine + pairs, cosine);
-        }
-    }
-    Backend *backend = model->settings.comm->backend;
-    backend_upload(backend, table, values);
-    bool ok = backend_synchronize(backend, error);
-    free(values);
-    return ok;
+    return tables_fill(&model->tables, model->settings.config, model->settings.comm, error);
 }

@@ -1,5 +1,7 @@
 #include "model/wiring.h"
 
+#include <math.h>
+
 #include "base/random.h"
 
 // The places in a layer where dropout happens, each with masks of its own.
@@ -56,36 +58,66 @@ static Branch branch_at(const Model *model, const Pass *pass, int64_t layer, Dro
     return branch;
 }
 
+// Where a post-norm block leaves the stream.
+static Tensor closed_stream(const Model *model) {
+    return model_own_rows(&model->settings, model->passing.attention_output);
+}
+
 AddNorm wire_exit(const Model *model, const Pass *pass, int64_t layer, Tensor sum) {
-    const Activations *kept = kept_by(pass, layer);
-    bool parallel = model->settings.config->gpt_j_residual;
-    AddNorm exit = {
-        .residual = parallel ? kept->input : kept->middle, // the embedding has neither
-        .branches = {branch_at(model, pass, layer, SITE_LAYER_OUTPUT)},
-        .sum = {sum, pass->slot->gradient},
-    };
-    if (parallel && layer > 0)
-        exit.branches[1] = branch_at(model, pass, layer, SITE_ATTENTION_OUTPUT);
+    const ModelConfig *config = model->settings.config;
+    AddNorm exit = {.sum = {sum, pass->slot->gradient}};
+    if (layer > 0 && config->post_norm) {
+        exit.residual = closed_stream(model);
+        return exit;
+    }
+    exit.branches[0] = branch_at(model, pass, layer, SITE_LAYER_OUTPUT);
+    if (layer > 0) {
+        const Activations *kept = kept_by(pass, layer);
+        exit.residual = config->gpt_j_residual ? kept->input : kept->middle;
+        if (config->gpt_j_residual)
+            exit.branches[1] = branch_at(model, pass, layer, SITE_ATTENTION_OUTPUT);
+    } else if (model_projects_embedding(config)) {
+        // The positions, which share the words' mask and so their gradient.
+        exit.branches[1] =
+            (Branch){{model_own_rows(&model->settings, model->passing.attention_output)},
+                     exit.branches[0].dropout};
+    }
     return exit;
 }
 
-static Norm norm_into(const Model *model, int64_t layer, ParameterRole gain, ParameterRole bias,
-                      Variable output) {
-    return (Norm){model->parameters[layer][gain], model->parameters[layer][bias],
-                  own_rows(model, output)};
+static Normalizer normalizer_of(const ModelConfig *config, float *epsilon) {
+    bool rms = config->norm == NORM_KIND_RMSNORM, length = config->norm == NORM_KIND_SCALENORM;
+    *epsilon = rms      ? config->rms_norm_epsilon
+               : length ? config->scalenorm_epsilon
+                        : config->layernorm_epsilon;
+    return rms ? NORMALIZER_RMS : length ? NORMALIZER_LENGTH : NORMALIZER_STANDARD;
+}
+
+static Norm norm_into(const Model *model, int64_t layer, ParameterRole gain, Variable output) {
+    return (Norm){model->parameters[layer][gain], model->parameters[layer][gain + 1], output};
+}
+
+static AddNorm with_norm(const Model *model, AddNorm sum, Tensor statistics, Norm norm) {
+    sum.norms[0] = norm;
+    sum.statistics = statistics;
+    sum.normalizer = normalizer_of(model->settings.config, &sum.epsilon);
+    return sum;
 }
 
 // Completes the stream that the layer before has left, unless it is there already, and normalizes
-// it.
+// it into `output`. A post-norm block's stream comes normalized, and is only copied.
 static AddNorm wire_entry(const Model *model, const Pass *pass, int64_t layer, bool has_input,
-                          Norm norm) {
+                          ParameterRole gain, Variable output) {
     const Activations *kept = kept_by(pass, layer);
     AddNorm entry = has_input || layer == pass->chunk->layers.begin
                         ? (AddNorm){kept->input, .sum = {kept->input, pass->slot->gradient}}
                         : wire_exit(model, pass, layer - 1, kept->input);
-    entry.norms[0] = norm;
-    entry.statistics = kept->input_statistics;
-    entry.epsilon = model->settings.config->layernorm_epsilon;
+    entry = with_norm(model, entry, kept->input_statistics,
+                      norm_into(model, layer, gain, own_rows(model, output)));
+    if (model->settings.config->post_norm) {
+        entry.normalizer = NORMALIZER_NONE;
+        entry.norms[0] = (Norm){.output = entry.norms[0].output};
+    }
     return entry;
 }
 
@@ -94,14 +126,67 @@ static int64_t first_id(const Model *model) {
     return span_share(model->settings.config->padded_vocab_size, tensor.rank, tensor.size).begin;
 }
 
-Embedding wire_embedding(const Model *model, const Pass *pass) {
+static Variable position_rows(const Model *model) {
+    const ModelConfig *config = model->settings.config;
+    Variable table = model->parameters[0][ROLE_POSITION_EMBEDDINGS];
+    if (!tensor_present(table.value))
+        return (Variable){model->tables.sinusoids};
+    return (Variable){tensor_rows(table.value, config->opt_pos_emb_offset, config->seq_length),
+                      tensor_rows(table.gradient, config->opt_pos_emb_offset, config->seq_length)};
+}
+
+// A projection is linear, so each tensor rank can apply it to the words that it alone has.
+Entrance wire_entrance(const Model *model, const Pass *pass) {
     const Variable *parameters = model->parameters[0];
-    return (Embedding){pass->slot->ids,
+    Variable output = branch_output(model, pass, SITE_LAYER_OUTPUT);
+    Embedding words = {pass->slot->ids,
                        parameters[ROLE_WORD_EMBEDDINGS],
-                       added_once(model, parameters[ROLE_POSITION_EMBEDDINGS]),
-                       branch_output(model, pass, SITE_LAYER_OUTPUT),
+                       added_once(model, position_rows(model)),
+                       output,
                        model->settings.config->seq_length,
                        first_id(model)};
+    if (!model_projects_embedding(model->settings.config))
+        return (Entrance){words};
+    words.positions = (Variable){{0}};
+    words.output = (Variable){kept_by(pass, 0)->narrow, model->passing.narrow_gradient};
+    return (Entrance){words,
+                      {words.output, parameters[ROLE_PROJECT_IN], .output = output},
+                      {words.ids,
+                       .positions = position_rows(model),
+                       {model->passing.attention_output, output.gradient},
+                       words.sequence_length}};
+}
+
+static void add_across_ranks(const void *comm, Tensor sums) {
+    comm_run(comm, (Collective){ALL_REDUCE, GROUP_TENSOR, sums});
+}
+
+static HeadNorm wire_qk_norm(const Model *model, const Activations *kept, int64_t layer,
+                             Heads heads) {
+    heads.packed.value = kept->raw_qkv;
+    HeadNorm norm = {heads,
+                     kept->qkv,
+                     model->parameters[layer][ROLE_QK_NORM_GAIN],
+                     model->parameters[layer][ROLE_QK_NORM_BIAS],
+                     kept->qk_statistics,
+                     .ranks = tensor_group(model).size,
+                     add_across_ranks,
+                     model->settings.comm};
+    norm.normalizer = normalizer_of(model->settings.config, &norm.epsilon);
+    return norm;
+}
+
+static DistanceBias distance_bias(const Model *model, int64_t layer, AttentionKind kind) {
+    const ModelConfig *config = model->settings.config;
+    bool grows = config->apply_query_key_layer_scaling && kind == ATTENTION_KIND_GLOBAL;
+    float scale = grows ? max_i64(layer - 1, 1) : 1;
+    DistanceBias bias = {model->tables.slopes, .slope_scale = scale,
+                         scale * sqrtf(config->head_dim)};
+    if (kind != ATTENTION_KIND_FLASH) {
+        bias.table = model->parameters[layer][ROLE_DISTANCE_TABLE];
+        bias.buckets = model->tables.buckets;
+    }
+    return bias;
 }
 
 static void wire_attention(Block *block, const Model *model, const Pass *pass, int64_t layer,
@@ -109,19 +194,52 @@ static void wire_attention(Block *block, const Model *model, const Pass *pass, i
     const ModelConfig *config = model->settings.config;
     const Variable *parameters = model->parameters[layer];
     const Activations *kept = kept_by(pass, layer);
-    Variable packed = {kept->qkv, model->passing.qkv_gradient};
+    Group tensor = tensor_group(model);
     Variable context = {kept->context, model->passing.context_gradient};
-    Heads heads = {packed, config->num_attention_heads / tensor_group(model).size,
-                   model_head_size(config), config->seq_length};
+    Heads heads = {{kept->qkv, model->passing.qkv_gradient},
+                   config->num_attention_heads / tensor.size,
+                   config->head_dim,
+                   config->seq_length,
+                   config->num_kv_heads / tensor.size};
+    AttentionKind kind = model_attention_kind(config, layer - 1);
+    int64_t window = config->sliding_window_width;
 
-    block->qkv = (Linear){input, parameters[ROLE_QKV_WEIGHT], parameters[ROLE_QKV_BIAS], packed};
-    block->rotary = (Rotary){heads, model->rotary_table};
-    block->attention = (Attention){heads, context, kept->log_sum_exp,
-                                   dropout_at(model, pass, layer, SITE_PROBABILITIES),
-                                   tensor_group(model).rank * heads.heads};
+    block->qkv =
+        (Linear){input, parameters[ROLE_QKV_WEIGHT], parameters[ROLE_QKV_BIAS], heads.packed};
+    if (config->use_qk_layernorm) {
+        block->qk_norm = wire_qk_norm(model, kept, layer, heads);
+        block->qkv.output = block->qk_norm.qkv.packed;
+    }
+    block->rotary = (Rotary){heads, model->tables.rotary};
+    block->attention =
+        (Attention){heads,
+                    context,
+                    kept->log_sum_exp,
+                    dropout_at(model, pass, layer, SITE_PROBABILITIES),
+                    tensor.rank * heads.heads,
+                    {window + 1 < config->seq_length ? window : 0, pass->slot->document_starts,
+                     model->tables.layouts[kind], config->sparse_block},
+                    distance_bias(model, layer, kind)};
     block->dense = (Linear){context, parameters[ROLE_DENSE_WEIGHT],
                             added_once(model, parameters[ROLE_DENSE_BIAS]),
                             branch_output(model, pass, SITE_ATTENTION_OUTPUT)};
+}
+
+static Nonlinearity nonlinearity_of(const ModelConfig *config) {
+    static const Nonlinearity functions[] = {
+        [ACTIVATION_KIND_GELU] = NONLINEARITY_GELU,
+        [ACTIVATION_KIND_GEGLU] = NONLINEARITY_GELU,
+        [ACTIVATION_KIND_RELU] = NONLINEARITY_RELU,
+        [ACTIVATION_KIND_REGLU] = NONLINEARITY_RELU,
+        [ACTIVATION_KIND_SILU] = NONLINEARITY_SILU,
+        [ACTIVATION_KIND_SWIGLU] = NONLINEARITY_SILU,
+        [ACTIVATION_KIND_SOFTSIGN] = NONLINEARITY_SOFTSIGN,
+        [ACTIVATION_KIND_MISH] = NONLINEARITY_MISH,
+        [ACTIVATION_KIND_GLU] = NONLINEARITY_SIGMOID,
+        [ACTIVATION_KIND_BILINEAR] = NONLINEARITY_IDENTITY,
+    };
+    bool tanh_form = config->activation == ACTIVATION_KIND_GELU && config->bias_gelu_fusion;
+    return tanh_form ? NONLINEARITY_GELU_TANH : functions[config->activation];
 }
 
 static void wire_mlp(Block *block, const Model *model, const Pass *pass, int64_t layer,
@@ -129,39 +247,60 @@ static void wire_mlp(Block *block, const Model *model, const Pass *pass, int64_t
     const Variable *parameters = model->parameters[layer];
     const Activations *kept = kept_by(pass, layer);
     Variable expanded = {kept->expanded, model->passing.expanded_gradient};
-    Variable activated = {kept->activated, model->passing.expanded_gradient};
+    Variable activated = {kept->activated, model->passing.activated_gradient};
 
-    block->expand = (Linear){input, parameters[ROLE_EXPAND_WEIGHT], .output = expanded};
-    block->activation = (BiasActivation){
-        model->settings.config->bias_gelu_fusion ? NONLINEARITY_GELU_TANH : NONLINEARITY_GELU,
-        expanded, parameters[ROLE_EXPAND_BIAS], activated};
+    // These take in the gate's, if there is one, which lie right after them.
+    Variable weight = parameters[ROLE_EXPAND_WEIGHT], bias = parameters[ROLE_EXPAND_BIAS];
+    weight.value.rows = weight.gradient.rows = expanded.value.columns;
+    bias.value.columns = bias.gradient.columns = expanded.value.columns;
+
+    block->expand = (Linear){input, weight, .output = expanded};
+    block->activation =
+        (BiasActivation){nonlinearity_of(model->settings.config), expanded, bias, activated};
     block->contract = (Linear){activated, parameters[ROLE_CONTRACT_WEIGHT],
                                added_once(model, parameters[ROLE_CONTRACT_BIAS]),
                                branch_output(model, pass, SITE_LAYER_OUTPUT)};
 }
 
+// The MLP's input is also its residual, so the norm that makes it has two gradients to take in.
+static void wire_closing(Block *block, const Model *model, const Pass *pass, int64_t layer) {
+    const Activations *kept = kept_by(pass, layer);
+    Variable sum = {kept->closing, model->passing.closing_gradient};
+    block->closing = with_norm(model,
+                               (AddNorm){block->middle.norms[0].output.value,
+                                         {branch_at(model, pass, layer, SITE_LAYER_OUTPUT)},
+                                         sum},
+                               kept->closing_statistics,
+                               norm_into(model, layer, ROLE_MLP_NORM_GAIN,
+                                         (Variable){closed_stream(model), pass->slot->gradient}));
+    block->middle.norms[1] =
+        norm_into(model, layer, ROLE_ATTENTION_NORM_GAIN, (Variable){.gradient = sum.gradient});
+}
+
 Block wire_block(const Model *model, const Pass *pass, int64_t layer, bool has_input) {
+    const ModelConfig *config = model->settings.config;
     const Activations *kept = kept_by(pass, layer);
     Variable attention_input = {kept->normed_input, model->passing.normed_input_gradient};
     Variable mlp_input = {kept->mlp_input, model->passing.mlp_input_gradient};
-    Norm attention_norm = norm_into(model, layer, ROLE_ATTENTION_NORM_GAIN,
-                                    ROLE_ATTENTION_NORM_BIAS, attention_input);
-    Norm mlp_norm = norm_into(model, layer, ROLE_MLP_NORM_GAIN, ROLE_MLP_NORM_BIAS, mlp_input);
+    bool takes_first_norm = config->post_norm || (config->gpt_j_residual && config->gpt_j_tied);
+    Norm mlp_norm =
+        norm_into(model, layer, takes_first_norm ? ROLE_ATTENTION_NORM_GAIN : ROLE_MLP_NORM_GAIN,
+                  own_rows(model, mlp_input));
 
-    Block block = {wire_entry(model, pass, layer, has_input, attention_norm)};
+    Block block = {
+        wire_entry(model, pass, layer, has_input, ROLE_ATTENTION_NORM_GAIN, attention_input)};
     wire_attention(&block, model, pass, layer, attention_input);
-    if (model->settings.config->gpt_j_residual)
+    if (config->gpt_j_residual)
         block.entry.norms[1] = mlp_norm;
     else
-        block.middle = (AddNorm){
-            .residual = kept->input,
-            .branches = {branch_at(model, pass, layer, SITE_ATTENTION_OUTPUT)},
-            .sum = {kept->middle, pass->slot->gradient},
-            .norms = {mlp_norm},
-            .statistics = kept->middle_statistics,
-            .epsilon = block.entry.epsilon,
-        };
+        block.middle = with_norm(model,
+                                 (AddNorm){kept->input,
+                                           {branch_at(model, pass, layer, SITE_ATTENTION_OUTPUT)},
+                                           {kept->middle, pass->slot->gradient}},
+                                 kept->middle_statistics, mlp_norm);
     wire_mlp(&block, model, pass, layer, mlp_input);
+    if (config->post_norm)
+        wire_closing(&block, model, pass, layer);
     return block;
 }
 
@@ -172,13 +311,22 @@ static void gather_summaries(const void *comm, Tensor summaries) {
 Head wire_head(const Model *model, const Pass *pass) {
     const ModelConfig *config = model->settings.config;
     int64_t layer = config->num_layers + 1;
-    Variable input = {kept_by(pass, layer)->normed_input, model->passing.normed_input_gradient};
-    Head head = {
-        wire_entry(model, pass, layer, false,
-                   norm_into(model, layer, ROLE_FINAL_NORM_GAIN, ROLE_FINAL_NORM_BIAS, input)),
-        {input, model->parameters[layer][ROLE_OUTPUT_WEIGHT], pass->slot->labels, pass->loss_weight,
-         pass->loss_sum},
-    };
+    const Variable *parameters = model->parameters[layer];
+    const Activations *kept = kept_by(pass, layer);
+    Variable input = {kept->normed_input, model->passing.normed_input_gradient};
+    Head head = {wire_entry(model, pass, layer, false, ROLE_FINAL_NORM_GAIN, input)};
+    if (model_projects_embedding(config)) {
+        head.projection = (Linear){input, parameters[ROLE_PROJECT_OUT],
+                                   .output = {kept->narrow, model->passing.narrow_gradient}};
+        input = head.projection.output;
+    }
+    head.loss = (OutputLoss){input,
+                             parameters[ROLE_OUTPUT_WEIGHT],
+                             pass->slot->labels,
+                             pass->loss_weight,
+                             pass->loss_sum,
+                             .bias = parameters[ROLE_OUTPUT_BIAS],
+                             pass->training ? config->z_loss : 0};
     Group tensor = tensor_group(model);
     if (tensor.size > 1)
         head.loss.split = (VocabularySplit){

@@ -7,24 +7,35 @@
 
 #include "model/model.h"
 
+// A model that does not project its embedding has only the first, which then adds the positions
+// too.
+typedef struct {
+    Embedding words;
+    Linear projection;
+    Embedding positions;
+} Entrance;
+
 typedef struct {
     AddNorm entry;
     Linear qkv;
-    Rotary rotary; // without a table, if positions are not rotary
+    HeadNorm qk_norm; // without an output, if there is none
+    Rotary rotary;    // without a table, if positions are not rotary
     Attention attention;
     Linear dense;
     AddNorm middle; // without a sum, in a parallel block
     Linear expand;
     BiasActivation activation;
     Linear contract;
+    AddNorm closing; // without a sum, unless the block is post-norm
 } Block;
 
 typedef struct {
     AddNorm entry;
+    Linear projection; // without a weight, if there is none
     OutputLoss loss;
 } Head;
 
-Embedding wire_embedding(const Model *model, const Pass *pass);
+Entrance wire_entrance(const Model *model, const Pass *pass);
 Head wire_head(const Model *model, const Pass *pass);
 
 // If it `has_input`, the branches of the layer before have been added already.

@@ -2,19 +2,23 @@
 
 #include <string.h>
 
-bool batch_create(Batch *batch, const Config *config, const Comm *comm, Error *error) {
+bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t eod, Error *error) {
     *batch = (Batch){config->training.gradient_accumulation_steps,
-                     config->training.train_micro_batch_size_per_gpu, config->model.seq_length,
-                     comm->groups[GROUP_DATA], .index = -1};
+                     config->training.train_micro_batch_size_per_gpu,
+                     config->model.seq_length,
+                     comm->groups[GROUP_DATA],
+                     eod,
+                     .index = -1};
     int64_t tokens = batch->micro_batches * batch->samples * batch->length;
     int64_t bytes =
-        batch->micro_batches * sizeof(int64_t) + (2 * tokens + batch->length + 1) * sizeof(int32_t);
+        batch->micro_batches * sizeof(int64_t) + (3 * tokens + batch->length + 1) * sizeof(int32_t);
     batch->first_tokens = backend_allocate_staging(comm->backend, bytes, error);
     if (!batch->first_tokens)
         return false;
     batch->ids = (int32_t *)(batch->first_tokens + batch->micro_batches);
     batch->labels = batch->ids + tokens;
-    batch->item = batch->labels + tokens;
+    batch->document_starts = batch->labels + tokens;
+    batch->item = batch->document_starts + tokens;
     return true;
 }
 
@@ -40,8 +44,11 @@ bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, 
         }
     }
     batch->counted = 0;
-    for (int64_t i = 0; i < filled; i++)
+    for (int64_t i = 0; i < filled; i++) {
         batch->counted += batch->labels[i] >= 0;
+        bool begins = i % length == 0 || batch->ids[i - 1] == batch->eod;
+        batch->document_starts[i] = begins ? (int32_t)(i % length) : batch->document_starts[i - 1];
+    }
     batch->split = split;
     batch->index = index;
     return true;

@@ -9,7 +9,8 @@
 typedef struct {
     int64_t micro_batches, samples, length; // `samples` is of one micro-batch
     Group data;
-    int32_t *ids, *labels; // [micro_batches * samples, length]
+    int32_t eod;
+    int32_t *ids, *labels, *document_starts; // [micro_batches * samples, length]
     int64_t *first_tokens; // for each micro-batch, how many tokens of its split come before it
     int64_t counted;       // labels that are not masked
     Split split;
@@ -17,7 +18,7 @@ typedef struct {
     int32_t *item; // room for one sample as the loader gives it
 } Batch;
 
-bool batch_create(Batch *batch, const Config *config, const Comm *comm, Error *error);
+bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t eod, Error *error);
 void batch_free(Batch *batch, Backend *backend);
 
 // Fills it from the split's batch number `index`, from 0, unless it holds that one already.

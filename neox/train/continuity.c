@@ -10,7 +10,11 @@ static const char *const model_keys[] = {
     "num_layers", "hidden_size", "num_attention_heads", "ffn_hidden_size", "padded_vocab_size",
     "max_position_embeddings", "pos_emb", "rotary_pct", "rotary_emb_base", "norm", "activation",
     "gpt_j_residual", "no_weight_tying", "use_bias_in_attn_linear", "use_bias_in_mlp",
+    "num_kv_heads", "head_dim", "word_embed_proj_dim", "opt_pos_emb_offset", "rpe_num_buckets",
+    "rpe_max_distance", "use_qk_layernorm", "post_norm", "gpt_j_tied", "use_bias_in_final_linear",
     "tokenizer_type", NULL};
+
+static const char *const optimizer_keys[] = {"optimizer.type", "optimizer.params.momentum", NULL};
 
 static const char *const schedule_keys[] = {
     "optimizer.params.lr", "min_lr", "warmup", "lr_decay_iters", "lr_decay_style", NULL};
@@ -19,7 +23,10 @@ static const char *const course_keys[] = {
     "seed", "seq_length", "train_batch_size", "train_iters", "data_path", "split",
     "train_data_paths", "train_data_weights", "hidden_dropout", "attention_dropout",
     "bias_gelu_fusion", "layernorm_epsilon", "weight_decay", "gradient_clipping",
-    "optimizer.params.betas", "optimizer.params.eps", "optimizer.params.adam_w_mode", NULL};
+    "optimizer.params.betas", "optimizer.params.eps", "optimizer.params.adam_w_mode",
+    "rms_norm_epsilon", "scalenorm_epsilon", "attention_config", "sliding_window_width",
+    "reset_attention_mask", "apply_query_key_layer_scaling", "z_loss", "rope_scaling.rope_type",
+    "rope_scaling.factor", "sparsity_config.block", NULL};
 // clang-format on
 
 static const json_t *value_at(const json_t *object, const char *key) {
@@ -62,6 +69,13 @@ bool continuity_of_model(const Config *config, const Config *stored, const char 
                          Error *error) {
     return require_same(config, stored, model_keys, "model", folder,
                         "Restore those values, or use other save and load folders for a new run",
+                        error);
+}
+
+bool continuity_of_optimizer(const Config *config, const Config *stored, const char *folder,
+                             Error *error) {
+    return require_same(config, stored, optimizer_keys, "optimizer", folder,
+                        "Restore those values, or set no_load_optim: true to start it afresh",
                         error);
 }
 

@@ -8,6 +8,10 @@
 bool continuity_of_model(const Config *config, const Config *stored, const char *folder,
                          Error *error);
 
+// Fails likewise if the stored moments would.
+bool continuity_of_optimizer(const Config *config, const Config *stored, const char *folder,
+                             Error *error);
+
 // Fails likewise if the learning-rate schedule has changed, unless a key says which one wins.
 bool continuity_of_schedule(Config *config, const Config *stored, const char *folder, Error *error);
 

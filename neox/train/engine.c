@@ -45,7 +45,7 @@ static void update_weights(const void *context) {
     store_complete_gradients(&engine->store);
     optimizer_sum_squares(&engine->optimizer, squares);
     add_up_sums(engine);
-    optimizer_update(&engine->optimizer, MEMBER(engine->settings, StepSettings, adam), squares);
+    optimizer_update(&engine->optimizer, MEMBER(engine->settings, StepSettings, update), squares);
     store_publish_weights(&engine->store);
 }
 

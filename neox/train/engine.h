@@ -9,7 +9,7 @@
 
 // What turns a batch into a training step.
 typedef struct {
-    AdamStep adam;
+    UpdateStep update;
     float loss_weight; // the loss scale, over the number of tokens counted
 } StepSettings;
 

@@ -73,10 +73,13 @@ void executor_rehearse(Executor *executor) {
 
 static void upload_micro_batch(Backend *backend, const Slot *slot, const Batch *batch, int index) {
     backend_upload(backend, slot->first_token, batch->first_tokens + index);
+    int64_t first = index * batch->samples * batch->length;
     if (tensor_present(slot->ids))
-        backend_upload(backend, slot->ids, batch->ids + index * slot->ids.rows);
+        backend_upload(backend, slot->ids, batch->ids + first);
     if (tensor_present(slot->labels))
-        backend_upload(backend, slot->labels, batch->labels + index * slot->labels.rows);
+        backend_upload(backend, slot->labels, batch->labels + first);
+    if (tensor_present(slot->document_starts))
+        backend_upload(backend, slot->document_starts, batch->document_starts + first);
 }
 
 static Transfer transfer_of(const Executor *executor, const Instruction *instruction) {

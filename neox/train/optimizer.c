@@ -17,6 +17,12 @@ static bool has_master_weights(const Optimizer *optimizer) {
     return optimizer->store->model->settings.precision != DTYPE_F32;
 }
 
+int optimizer_state_kinds(const OptimizerConfig *config) {
+    if (config->type == OPTIMIZER_TYPE_ADAM)
+        return STATE_KIND_COUNT;
+    return config->type == OPTIMIZER_TYPE_LION || config->momentum > 0 ? 2 : 1;
+}
+
 Optimizer optimizer_create(const OptimizerConfig *config, const Store *store, bool offloaded) {
     Optimizer optimizer = {config, store, offloaded};
     optimizer.state = memory_new(store->shards->unit_count, sizeof *optimizer.state);
@@ -34,7 +40,7 @@ bool optimizer_keeps_on_host(const Optimizer *optimizer, StateKind kind) {
 
 void optimizer_place(Optimizer *optimizer, MemoryPlan *device, MemoryPlan *host) {
     const Store *store = optimizer->store;
-    for (StateKind kind = 0; kind < STATE_KIND_COUNT; kind++) {
+    for (int kind = 0; kind < optimizer_state_kinds(optimizer->config); kind++) {
         bool on_host = optimizer_keeps_on_host(optimizer, kind);
         int64_t longest = 0;
         for (int64_t i = 0; i < store->shards->unit_count; i++) {
@@ -52,9 +58,9 @@ void optimizer_place(Optimizer *optimizer, MemoryPlan *device, MemoryPlan *host)
     }
 }
 
-AdamStep optimizer_step(const OptimizerConfig *config, double learning_rate, int64_t update,
-                        double loss_scale) {
-    return (AdamStep){
+UpdateStep optimizer_step(const OptimizerConfig *config, double learning_rate, int64_t update,
+                          double loss_scale) {
+    return (UpdateStep){
         .learning_rate = learning_rate,
         .first_correction = 1 / (1 - pow(config->betas[0], update)),
         .second_correction = 1 / (1 - pow(config->betas[1], update)),
@@ -83,13 +89,13 @@ void optimizer_sum_squares(const Optimizer *optimizer, Tensor gradient_squares) 
     }
 }
 
-static void update_part(const Optimizer *optimizer, int64_t index, Span part, Adam adam) {
+static void update_part(const Optimizer *optimizer, int64_t index, Span part, Update update) {
     Backend *backend = backend_of(optimizer);
     const StoredUnit *unit = &optimizer->store->units[index];
-    Tensor *const state[STATE_KIND_COUNT] = {&adam.weights, &adam.first_moment,
-                                             &adam.second_moment};
+    Tensor *const state[STATE_KIND_COUNT] = {&update.weights, &update.first_moment,
+                                             &update.second_moment};
     void *on_host[STATE_KIND_COUNT] = {NULL};
-    for (StateKind kind = 0; kind < STATE_KIND_COUNT; kind++) {
+    for (int kind = 0; kind < optimizer_state_kinds(optimizer->config); kind++) {
         *state[kind] = store_view(unit, optimizer->state[index][kind], part);
         if (optimizer_keeps_on_host(optimizer, kind)) {
             on_host[kind] = (void *)state[kind]->address;
@@ -97,10 +103,10 @@ static void update_part(const Optimizer *optimizer, int64_t index, Span part, Ad
             backend_upload(backend, *state[kind], on_host[kind]);
         }
     }
-    adam.gradient = store_view(unit, unit->kept.gradient, part);
+    update.gradient = store_view(unit, unit->kept.gradient, part);
     if (has_master_weights(optimizer))
-        adam.working_copy = store_view(unit, unit->kept.value, part);
-    backend->run->adam(backend, &adam);
+        update.working_copy = store_view(unit, unit->kept.value, part);
+    backend->run->update(backend, &update);
     for (StateKind kind = 0; kind < STATE_KIND_COUNT; kind++)
         if (on_host[kind])
             backend_download(backend, on_host[kind], *state[kind]);
@@ -108,25 +114,32 @@ static void update_part(const Optimizer *optimizer, int64_t index, Span part, Ad
 
 void optimizer_update(const Optimizer *optimizer, Tensor step, Tensor gradient_squares) {
     const OptimizerConfig *config = optimizer->config;
-    Adam adam = {
+    bool sgd = config->type == OPTIMIZER_TYPE_SGD, lion = config->type == OPTIMIZER_TYPE_LION;
+    bool decoupled = lion || (!sgd && config->adam_w_mode);
+    Update update = {
         .step = step,
         .gradient_squares = gradient_squares,
-        .beta1 = config->betas[0],
+        .beta1 = sgd ? config->momentum : config->betas[0],
         .beta2 = config->betas[1],
         .epsilon = config->eps,
         .clip = config->gradient_clipping,
+        .rule = sgd    ? UPDATE_SGD
+                : lion ? UPDATE_LION
+                       : UPDATE_ADAM,
     };
     for (int64_t index = 0; index < optimizer->store->shards->unit_count; index++) {
         const StoredUnit *unit = &optimizer->store->units[index];
         for (int i = 0; i < unit->unit->count; i++) {
             const Shard *shard = &unit->unit->shards[i];
-            *(config->adam_w_mode ? &adam.decoupled_decay : &adam.l2_decay) =
+            *(decoupled ? &update.decoupled_decay : &update.l2_decay) =
                 shard->parameter->decays ? config->weight_decay : 0;
             Span whole = span_overlap(shard->place, unit->updated);
-            int64_t piece = optimizer->offloaded ? OFFLOADED_PIECE : span_length(whole);
-            for (int64_t first = whole.begin; first < whole.end; first += piece)
+            // Cut at round places in the unit, since a gate may begin anywhere.
+            int64_t piece = optimizer->offloaded ? OFFLOADED_PIECE : unit->unit->extent;
+            for (int64_t first = whole.begin / piece * piece;
+                 span_length(whole) > 0 && first < whole.end; first += piece)
                 update_part(optimizer, index, span_overlap(whole, (Span){first, first + piece}),
-                            adam);
+                            update);
         }
     }
 }

@@ -1,4 +1,4 @@
-// AdamW over the weights that a rank keeps, with its state in fp32.
+// AdamW, Lion or SGD over the weights that a rank keeps, with its state in fp32.
 //
 // Offloaded state stays in the host's pinned memory, and passes through the device a piece at a
 // time to be updated. So offloading changes no bit, and adds no wait.
@@ -16,6 +16,9 @@ typedef struct {
     Tensor pieces[STATE_KIND_COUNT];   // where offloaded state passes through
 } Optimizer;
 
+// How many kinds of state it has: the weights, and then its moments.
+int optimizer_state_kinds(const OptimizerConfig *config);
+
 // The config and the store must outlive it.
 Optimizer optimizer_create(const OptimizerConfig *config, const Store *store, bool offloaded);
 void optimizer_free(Optimizer *optimizer);
@@ -27,13 +30,13 @@ void optimizer_place(Optimizer *optimizer, MemoryPlan *device, MemoryPlan *host)
 bool optimizer_keeps_on_host(const Optimizer *optimizer, StateKind kind);
 
 // The settings for update number `update`, from 1.
-AdamStep optimizer_step(const OptimizerConfig *config, double learning_rate, int64_t update,
-                        double loss_scale);
+UpdateStep optimizer_step(const OptimizerConfig *config, double learning_rate, int64_t update,
+                          double loss_scale);
 
 // Adds the squares of this rank's share of the gradient: every element is in one rank's share.
 void optimizer_sum_squares(const Optimizer *optimizer, Tensor gradient_squares);
 
-// Clips, updates unless the norm is not finite, and clears the gradient. `step` holds an AdamStep.
+// Clips, updates unless the norm is not finite, and clears the gradient. `step` is an UpdateStep.
 void optimizer_update(const Optimizer *optimizer, Tensor step, Tensor gradient_squares);
 
 #endif

@@ -98,6 +98,8 @@ static bool check_resume(Origin *origin, Config *config, const Config *stored, E
         !config->checkpoint.no_load_optim || (origin->in_save && stored->checkpoint.no_load_optim);
     if (!origin->with_optimizer)
         origin->counters.moment_updates = 0;
+    else if (!continuity_of_optimizer(config, stored, folder, error))
+        return false;
     if (record->step > config->training.train_iters)
         return fail_input(error,
                           "%s: train_iters is %" PRId64 ", but %s is already further on; raise it, "

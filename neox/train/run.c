@@ -15,6 +15,7 @@ static bool open_data(Run *run, Error *error) {
         return false;
     int64_t vocabulary = tokenizer_size(tokenizer);
     run->tokenizer = tokenizer_to_json(tokenizer);
+    run->eod = tokenizer_eod(tokenizer);
     tokenizer_free(tokenizer);
     if (!config_set_vocabulary(config, vocabulary, error))
         return false;
@@ -59,8 +60,8 @@ static bool check_alike(const Run *run, const Origin *origin, Error *error) {
 
 static bool allocate(Run *run, Error *error) {
     return engine_allocate(&run->engine, error) &&
-           batch_create(&run->batches[0], run->config, &run->comm, error) &&
-           batch_create(&run->batches[1], run->config, &run->comm, error);
+           batch_create(&run->batches[0], run->config, &run->comm, run->eod, error) &&
+           batch_create(&run->batches[1], run->config, &run->comm, run->eod, error);
 }
 
 static bool open_engine(Run *run, Error *error) {

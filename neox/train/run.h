@@ -9,6 +9,7 @@
 typedef struct {
     Config *config;
     json_t *tokenizer; // as checkpoints store it
+    int32_t eod;
     Loader *loader;
     Backend *backend;
     Comm comm;

@@ -122,7 +122,8 @@ bool state_initialize(Engine *engine, Error *error) {
 
 bool state_load(Engine *engine, Checkpoint *checkpoint, bool with_optimizer, Error *error) {
     Holdings holdings;
-    holdings_list(&holdings, engine, false, with_optimizer ? STATE_KIND_COUNT : 1);
+    holdings_list(&holdings, engine, false,
+                  with_optimizer ? optimizer_state_kinds(engine->optimizer.config) : 1);
     bool ok = checkpoint_load(checkpoint, &holdings.state, error);
     holdings_free(&holdings);
     return ok;
@@ -135,7 +136,7 @@ bool state_publish(Engine *engine, Error *error) {
 
 bool state_save(Engine *engine, const char *save, const RunRecord *record, Error *error) {
     Holdings holdings;
-    holdings_list(&holdings, engine, true, STATE_KIND_COUNT);
+    holdings_list(&holdings, engine, true, optimizer_state_kinds(engine->optimizer.config));
     bool ok = checkpoint_save(save, record, &holdings.state, error);
     holdings_free(&holdings);
     return ok;

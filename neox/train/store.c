@@ -17,7 +17,7 @@ Store store_create(const Shards *shards, Model *model, int64_t zero_stage) {
         Span share = span_share(unit->extent, data.rank, data.size);
         store.units[i] = (StoredUnit){
             unit, share, store.stage > 0 ? share : (Span){0, unit->extent},
-            .buffer = unit->is_vocabulary ? BUFFER_VOCABULARY : unit->shards->parameter->layer % 2};
+            .buffer = unit->is_vocabulary ? BUFFER_VOCABULARY : unit->shards->layer % 2};
     }
     return store;
 }
@@ -68,6 +68,11 @@ void store_place(Store *store, MemoryPlan *plan) {
                    &unit->kept.gradient);
         model_bind(store->model, unit->unit, unit->whole);
     }
+    const ModelConfig *config = store->model->settings.config;
+    if (config->pos_emb == POSITION_KIND_RPE)
+        store->shared_gradient = memory_plan_take(
+            plan, MEMORY_GRADIENTS, DTYPE_F32, config->rpe_num_buckets,
+            config->num_attention_heads / comm_of(store)->groups[GROUP_TENSOR].size);
 }
 
 // At most two, followed by NULL.
@@ -86,10 +91,12 @@ static UnitList units_of(const Store *store, int64_t layer) {
     return list;
 }
 
-// The embedding's gradient does not depend on its weights.
+// The embedding's gradient depends on none of its weights but a projection's.
 static UnitList weights_for(const Store *store, const LayerStep *step) {
-    bool none = !step || (step->layer == 0 && step->action == LAYER_BACKWARD);
-    return none ? (UnitList){{NULL}} : units_of(store, step->layer);
+    if (step && (step->layer > 0 || step->action != LAYER_BACKWARD))
+        return units_of(store, step->layer);
+    bool projects = step && model_projects_embedding(store->model->settings.config);
+    return (UnitList){{projects ? &store->units[store->shards->layers[0].own] : NULL}};
 }
 
 static void start_gathering(Store *store, const StoredUnit *unit) {
@@ -167,8 +174,34 @@ static void complete_shard(const Store *store, const StoredUnit *unit, const Sha
         return;
     if (role == ROLE_WORD_EMBEDDINGS && !settings->config->no_weight_tying)
         comm_run(settings->comm, (Collective){ALL_REDUCE, GROUP_ENDS, gradient});
-    if (settings->sequence_parallel && role_belongs_to_norm(role))
+    if (parameter_gradient_is_partial(shard->parameter, settings->sequence_parallel))
         comm_run(settings->comm, (Collective){ALL_REDUCE, GROUP_TENSOR, gradient});
+}
+
+// Adds the gradient of each copy of the shared table to the total, or replaces it with the total.
+static void visit_shared_copies(const Store *store, bool collecting) {
+    Backend *backend = comm_of(store)->backend;
+    for (const StoredUnit *unit = store->units; unit < store->units + store->shards->unit_count;
+         unit++) {
+        const Shard *shard = &unit->unit->shards[unit->unit->count - 1];
+        Span part = span_overlap(shard->place, unit->updated);
+        if (shard->parameter->role != ROLE_DISTANCE_TABLE || span_length(part) == 0)
+            continue;
+        Tensor own = store_view(unit, unit->kept.gradient, part);
+        Tensor total =
+            tensor_view(store->shared_gradient, part.begin - shard->place.begin, 1, own.columns);
+        if (!collecting)
+            backend_clear(backend, own);
+        backend->run->accumulate(backend, collecting ? &(Accumulate){total, own}
+                                                     : &(Accumulate){own, total});
+    }
+}
+
+static void complete_shared_table(const Store *store) {
+    backend_clear(comm_of(store)->backend, store->shared_gradient);
+    visit_shared_copies(store, true);
+    comm_run(comm_of(store), (Collective){ALL_REDUCE, GROUP_PIPELINE, store->shared_gradient});
+    visit_shared_copies(store, false);
 }
 
 void store_complete_gradients(Store *store) {
@@ -179,6 +212,8 @@ void store_complete_gradients(Store *store) {
          unit++)
         for (int i = 0; i < unit->unit->count; i++)
             complete_shard(store, unit, &unit->unit->shards[i]);
+    if (tensor_present(store->shared_gradient))
+        complete_shared_table(store);
 }
 
 void store_publish_weights(Store *store) {

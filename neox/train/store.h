@@ -39,6 +39,7 @@ typedef struct {
     StoredUnit *units;
     Buffer weight_buffers[BUFFER_COUNT], gradient_buffers[BUFFER_COUNT];
     Ticket last_reduction;
+    Tensor shared_gradient; // where the blocks add up the gradients of their copies of one table
 } Store;
 
 // The shards and the model must outlive it.

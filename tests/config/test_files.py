@@ -80,7 +80,7 @@ def test_the_reference_page_is_current():
 
 def test_the_json_schema_describes_keys():
     keys = json.loads((BUILD / "config.schema.json").read_text())["properties"]
-    assert keys["pos_emb"]["enum"] == [None, "learned", "rotary"]
+    assert keys["device"]["enum"] == [None, "auto", "cpu", "cuda"]
     betas = keys["optimizer"]["properties"]["params"]["properties"]["betas"]
     assert betas["items"] == {"type": ["number", "null"], "minimum": 0, "exclusiveMaximum": 1}
     assert keys["use_mup"]["description"] == "Not supported: muP"

@@ -199,7 +199,7 @@ UNIT_TEST(column_sums_of_a_giant_tensor) {
 }
 
 static Heads two_heads(Scene *scene) {
-    return (Heads){activation(scene, 3 * scene->columns), 2, scene->columns / 2, TAIL};
+    return (Heads){activation(scene, 3 * scene->columns), 2, scene->columns / 2, TAIL, 2};
 }
 
 static void rotary(Scene *scene) {
@@ -271,17 +271,17 @@ UNIT_TEST(accumulate_on_giant_tensors) {
 }
 
 static void optimizer(Scene *scene) {
-    Adam op = {.beta1 = 0.9f, .beta2 = 0.9f, .epsilon = 1e-8f, .clip = 1};
+    Update op = {.beta1 = 0.9f, .beta2 = 0.9f, .epsilon = 1e-8f, .clip = 1};
     op.weights = tall(scene, DTYPE_F32, scene->columns);
     op.gradient = tall(scene, DTYPE_F32, scene->columns);
     op.first_moment = tall(scene, DTYPE_F32, scene->columns);
     op.second_moment = tall(scene, DTYPE_F32, scene->columns);
     op.working_copy = tall(scene, DTYPE_BF16, scene->columns);
-    op.step = seeded(scene, DTYPE_F32, 1, 1, sizeof(AdamStep) / sizeof(float));
+    op.step = seeded(scene, DTYPE_F32, 1, 1, sizeof(UpdateStep) / sizeof(float));
     op.gradient_squares = zeros(scene, DTYPE_F64, 1, 1);
     watch(scene, op.gradient_squares, memory_new(1, sizeof(double)));
     cuda_sum_squares(scene->backend, &(SumSquares){op.gradient, op.gradient_squares});
-    cuda_adam(scene->backend, &op);
+    cuda_update(scene->backend, &op);
 }
 
 UNIT_TEST(optimizer_on_giant_tensors) {

@@ -2,6 +2,7 @@
 #include "unit.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "backend/cpu/cpu.h"
 #include "base/random.h"
@@ -77,11 +78,15 @@ static void set_up(Bench *bench, const ModelConfig *config) {
     for (int64_t row = 0; row < bench->table.count; row++) {
         Tensor weights = variable_of(bench, row).value;
         for (int64_t i = 0; i < tensor_elements(weights); i++)
-            ((float *)weights.address)[i] = random_uniform(row, i) - 0.5;
+            ((float *)weights.address)[i] =
+                random_uniform(row, i) + (tensor_elements(weights) == 1 ? 2 : -0.5);
     }
     for (int i = 0; i < TOKENS; i++) {
         ((int32_t *)bench->model.chunks->slots->ids.address)[i] = random_at(3, i) % VOCABULARY;
         ((int32_t *)bench->model.chunks->slots->labels.address)[i] = random_at(4, i) % VOCABULARY;
+        if (config->reset_attention_mask)
+            ((int32_t *)bench->model.chunks->slots->document_starts.address)[i] =
+                i % LENGTH / 5 * 5;
     }
 }
 
@@ -98,17 +103,19 @@ static double loss_moved(Bench *bench, Tensor weights, const float *direction, d
 }
 
 // Along a tensor's gradient the loss should climb as steeply as that gradient is long.
-static void check_gradients(ModelConfig config) {
-    config.num_layers = 3;
-    config.hidden_size = 12;
-    config.ffn_hidden_size = 20;
-    config.num_attention_heads = 2;
-    config.seq_length = config.max_position_embeddings = LENGTH;
-    config.padded_vocab_size = VOCABULARY;
-    config.layernorm_epsilon = 1e-5;
-    config.hidden_dropout = config.attention_dropout = 0.25;
+static void check_gradients(const char *const *keys, size_t count) {
+    const char *all[32] = {
+        "num_layers=3",          "hidden_size=12",      "ffn_hidden_size=20",
+        "num_attention_heads=2", "seq_length=9",        "max_position_embeddings=11",
+        "padded_vocab_size=23",  "hidden_dropout=0.25", "attention_dropout=0.25"};
+    memcpy(all + 9, keys, count * sizeof *keys);
+    Config config;
+    Error error;
+    if (!config_load(&(ConfigSources){.overrides = all, 9 + count}, CONFIG_FOR_SHOW, &config,
+                     &error))
+        fail_msg("%s", error.message);
     Bench bench;
-    set_up(&bench, &config);
+    set_up(&bench, &config.model);
     run(&bench, true);
     for (int64_t row = 0; row < bench.table.count; row++) {
         const Parameter *parameter = &bench.table.rows[row];
@@ -117,33 +124,74 @@ static void check_gradients(ModelConfig config) {
         double squares = 0;
         for (int64_t i = 0; i < tensor_elements(weights); i++)
             squares += gradient[i] * gradient[i];
-        double norm = sqrt(squares), step = 0.01;
-        double rise = loss_moved(&bench, weights, gradient, step / norm) -
-                      loss_moved(&bench, weights, gradient, -step / norm);
-        if (!(fabs(rise / (2 * step) / norm - 1) < 0.01))
-            fail_msg("%s: the slope is %g, not %g", parameter->name, rise / (2 * step), norm);
+        // A step that crosses one of ReLU's corners misleads, so shorter ones get their turn.
+        double norm = sqrt(squares), slope = 0;
+        for (int shorter = 1; shorter <= 27 && !(fabs(slope / norm - 1) < 0.01); shorter *= 3) {
+            double step = 0.01 / shorter;
+            slope = (loss_moved(&bench, weights, gradient, step / norm) -
+                     loss_moved(&bench, weights, gradient, -step / norm)) /
+                    (2 * step);
+        }
+        if (!(fabs(slope / norm - 1) < 0.01))
+            fail_msg("%s: the slope is %g, not %g", parameter->name, slope, norm);
     }
     backend_release(bench.comm.backend, bench.memory);
     backend_destroy(bench.comm.backend);
     shards_free(&bench.shards);
     parameter_table_free(&bench.table);
     model_free(&bench.model);
+    config_free(&config);
 }
 
+#define CHECK_GRADIENTS(...)                                                                       \
+    check_gradients((const char *const[]){__VA_ARGS__},                                            \
+                    COUNT_OF(((const char *const[]){__VA_ARGS__})))
+
 UNIT_TEST(sequential_blocks_with_learned_positions_and_tying) {
-    check_gradients((ModelConfig){
-        .checkpoint_num_layers = 1, .use_bias_in_attn_linear = true, .use_bias_in_mlp = true});
+    CHECK_GRADIENTS("opt_pos_emb_offset=2");
 }
 
 UNIT_TEST(parallel_blocks_with_rotary_positions_recomputed) {
-    check_gradients((ModelConfig){.pos_emb = POSITION_KIND_ROTARY,
-                                  .rotary_pct = 0.7,
-                                  .rotary_emb_base = 10,
-                                  .gpt_j_residual = true,
-                                  .no_weight_tying = true,
-                                  .bias_gelu_fusion = true,
-                                  .checkpoint_activations = true,
-                                  .checkpoint_num_layers = 2});
+    CHECK_GRADIENTS("pos_emb=rotary", "rotary_pct=0.7", "rotary_emb_base=10", "gpt_j_residual=true",
+                    "no_weight_tying=true", "bias_gelu_fusion=true", "checkpoint_activations=true",
+                    "checkpoint_num_layers=2");
+    CHECK_GRADIENTS("gpt_j_residual=true", "gpt_j_tied=true", "use_bias_in_final_linear=true",
+                    "z_loss=0.3");
+}
+
+UNIT_TEST(post_norm_blocks_with_projections) {
+    CHECK_GRADIENTS("post_norm=true", "word_embed_proj_dim=7");
+    CHECK_GRADIENTS("post_norm=true", "checkpoint_activations=true", "checkpoint_num_layers=2");
+}
+
+UNIT_TEST(every_norm_of_the_stream_and_of_queries_and_keys) {
+    CHECK_GRADIENTS("use_qk_layernorm=true", "pos_emb=rotary");
+    CHECK_GRADIENTS("use_qk_layernorm=true", "norm=rmsnorm");
+    CHECK_GRADIENTS("use_qk_layernorm=true", "norm=scalenorm");
+    CHECK_GRADIENTS("use_qk_layernorm=true", "norm=non_parametric_layernorm");
+}
+
+UNIT_TEST(every_activation) {
+    const char *const keys[] = {"activation=relu",  "activation=silu",   "activation=softsign",
+                                "activation=mish",  "activation=swiglu", "activation=geglu",
+                                "activation=reglu", "activation=glu",    "activation=bilinear"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        check_gradients(&keys[i], 1);
+}
+
+UNIT_TEST(every_kind_of_position) {
+    CHECK_GRADIENTS("pos_emb=none");
+    CHECK_GRADIENTS("pos_emb=sinusoidal");
+    CHECK_GRADIENTS("pos_emb=alibi", "apply_query_key_layer_scaling=true");
+    CHECK_GRADIENTS("pos_emb=rpe", "rpe_num_buckets=4", "rpe_max_distance=7");
+}
+
+UNIT_TEST(every_mask) {
+    CHECK_GRADIENTS("num_kv_heads=1", "head_dim=5", "sliding_window_width=3",
+                    "reset_attention_mask=true");
+    CHECK_GRADIENTS("attention_config=[local, sparse_fixed, sparse_variable]",
+                    "sparsity_config.block=1");
+    CHECK_GRADIENTS("attention_config=[bigbird, bslongformer, global]", "sparsity_config.block=1");
 }
 
 UNIT_TEST(any_part_of_a_tensor_can_be_initialized_alone) {
@@ -163,6 +211,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sequential_blocks_with_learned_positions_and_tying),
         cmocka_unit_test(parallel_blocks_with_rotary_positions_recomputed),
+        cmocka_unit_test(post_norm_blocks_with_projections),
+        cmocka_unit_test(every_norm_of_the_stream_and_of_queries_and_keys),
+        cmocka_unit_test(every_activation),
+        cmocka_unit_test(every_kind_of_position),
+        cmocka_unit_test(every_mask),
         cmocka_unit_test(any_part_of_a_tensor_can_be_initialized_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

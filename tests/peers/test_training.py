@@ -35,8 +35,7 @@ VARIANTS = {
 
 
 def batch(run, step, split="train"):
-    printed = neox("batch", run.config, "--step", step, "--split", split, "--ids").stdout
-    return torch.tensor([list(map(int, line.split())) for line in printed.splitlines()])
+    return torch.tensor(run.batch(step, split))
 
 
 def loss_of(model, samples):

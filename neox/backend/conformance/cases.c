@@ -1,7 +1,10 @@
 // The cases. Their sizes straddle the tiles, pieces and vector widths of the back ends.
 #include <math.h>
+#include <stdlib.h>
 
 #include "backend/conformance/conformance.h"
+#include "base/memory.h"
+#include "base/random.h"
 
 typedef ConformanceCase Sizes;
 
@@ -61,7 +64,8 @@ static void embedding(Trial *trial, const Sizes *sizes) {
     Embedding op = {.sequence_length = sizes->length, sizes->first};
     op.ids = trial_random(trial, "ids", DTYPE_I32, tokens_of(sizes), 1, 0,
                           sizes->count + 2 * sizes->first);
-    op.words = PARAMETER(trial, "words", sizes->count, sizes->width);
+    if (sizes->count)
+        op.words = PARAMETER(trial, "words", sizes->count, sizes->width);
     if (!sizes->bare)
         op.positions = PARAMETER(trial, "positions", sizes->length + 2, sizes->width);
     op.output = OUTPUT(trial, "output", tokens_of(sizes), sizes->width);
@@ -69,9 +73,23 @@ static void embedding(Trial *trial, const Sizes *sizes) {
     RUN(trial, embedding_backward, &op);
 }
 
+static void gain_and_bias(Trial *trial, const Sizes *sizes, int64_t width, Variable *gain,
+                          Variable *bias) {
+    if (sizes->parameterless)
+        return;
+    *gain = PARAMETER(trial, "gain", 1, sizes->normalizer == NORMALIZER_LENGTH ? 1 : width);
+    if (sizes->normalizer == NORMALIZER_STANDARD)
+        *bias = PARAMETER(trial, "bias", 1, width);
+}
+
+// For NORMALIZER_LENGTH, `range` is the epsilon: a large one is what some rows are divided by.
+static float epsilon_of(const Sizes *sizes) {
+    return sizes->range ? sizes->range : 1e-2f;
+}
+
 static void add_norm(Trial *trial, const Sizes *sizes) {
     int64_t tokens = tokens_of(sizes), width = sizes->width;
-    AddNorm op = {.epsilon = 1e-2f};
+    AddNorm op = {.epsilon = epsilon_of(sizes), sizes->normalizer};
     op.sum = OUTPUT(trial, "sum", tokens, width);
     if (!sizes->bare)
         op.residual = trial_random(trial, "residual", trial->precision, tokens, width, -1, 3);
@@ -84,9 +102,15 @@ static void add_norm(Trial *trial, const Sizes *sizes) {
             op.branches[way].input.gradient = op.sum.gradient;
     }
     for (int way = 0; way < sizes->count; way++) {
-        op.norms[way].gain = PARAMETER(trial, "gain", 1, width);
-        op.norms[way].bias = PARAMETER(trial, "bias", 1, width);
-        op.norms[way].output = OUTPUT(trial, "output", tokens, width);
+        Norm *norm = &op.norms[way];
+        if (sizes->closes && way > 0) {
+            *norm = op.norms[0];
+            norm->output =
+                (Variable){.gradient = random_values(trial, "gradient", tokens, width, 1)};
+            continue;
+        }
+        gain_and_bias(trial, sizes, width, &norm->gain, &norm->bias);
+        norm->output = OUTPUT(trial, "output", tokens, width);
     }
     if (sizes->count)
         op.statistics = trial_tensor(trial, "statistics", DTYPE_F32, tokens, 2, NULL);
@@ -106,9 +130,10 @@ static void linear(Trial *trial, const Sizes *sizes) {
 
 static void bias_activation(Trial *trial, const Sizes *sizes) {
     BiasActivation op = {sizes->function};
-    op.input = INPUT(trial, "input", tokens_of(sizes), sizes->width, sizes->range);
+    int64_t inputs = sizes->gated ? 2 * sizes->width : sizes->width;
+    op.input = INPUT(trial, "input", tokens_of(sizes), inputs, sizes->range);
     if (!sizes->bare)
-        op.bias = PARAMETER(trial, "bias", 1, sizes->width);
+        op.bias = PARAMETER(trial, "bias", 1, inputs);
     op.output = OUTPUT(trial, "output", tokens_of(sizes), sizes->width);
     if (sizes->in_place)
         op.input.gradient = op.output.gradient;
@@ -116,26 +141,94 @@ static void bias_activation(Trial *trial, const Sizes *sizes) {
     RUN(trial, bias_activation_backward, &op);
 }
 
+// If it is worked on `in_place`, its gradient starts as something.
+static Heads heads_of(Trial *trial, const Sizes *sizes, double range, bool in_place) {
+    Heads qkv = {.heads = sizes->count,
+                 sizes->width,
+                 sizes->length,
+                 sizes->key_heads ? sizes->key_heads : sizes->count};
+    int64_t tokens = tokens_of(sizes), columns = (qkv.heads + 2 * qkv.key_heads) * qkv.head_size;
+    qkv.packed.value = random_values(trial, "qkv", tokens, columns, range);
+    qkv.packed.gradient = in_place ? random_values(trial, "qkv gradient", tokens, columns, 1)
+                                   : unwritten(trial, "qkv gradient", tokens, columns);
+    return qkv;
+}
+
+// Plays a second rank that holds what this one does.
+static void add_twin(const void *context, Tensor sums) {
+    const Trial *trial = context;
+    RUN(trial, accumulate, (&(Accumulate){sums, sums}));
+}
+
+static void head_norm(Trial *trial, const Sizes *sizes) {
+    HeadNorm op = {heads_of(trial, sizes, 1, true),
+                   .epsilon = epsilon_of(sizes),
+                   sizes->normalizer,
+                   1 + (int)sizes->extra,
+                   add_twin,
+                   trial};
+    op.output = unwritten(trial, "output", tokens_of(sizes), op.qkv.packed.value.columns);
+    gain_and_bias(trial, sizes, sizes->count * sizes->width, &op.gain, &op.bias);
+    op.statistics =
+        trial_tensor(trial, "statistics", DTYPE_F32, tokens_of(sizes), 4 * sizes->count, NULL);
+    RUN(trial, head_norm_forward, &op);
+    RUN(trial, head_norm_backward, &op);
+}
+
 static void rotary(Trial *trial, const Sizes *sizes) {
-    int64_t columns = 3 * sizes->count * sizes->width;
-    Rotary op = {{.heads = sizes->count, sizes->width, sizes->length}};
-    op.qkv.packed.value = random_values(trial, "qkv", tokens_of(sizes), columns, 1);
-    op.qkv.packed.gradient = random_values(trial, "qkv gradient", tokens_of(sizes), columns, 1);
+    Rotary op = {heads_of(trial, sizes, 1, true)};
     op.table = trial_random(trial, "table", DTYPE_F32, sizes->length, 2 * sizes->extra, -1, 1);
     RUN(trial, rotary_forward, &op);
     RUN(trial, rotary_backward, &op);
 }
 
+// Documents average 40 tokens, and a query sees a quarter of the blocks besides its own.
+static AttentionMask mask_of(Trial *trial, const Sizes *sizes) {
+    AttentionMask mask = {sizes->window, .block_size = sizes->block_size};
+    int64_t tokens = tokens_of(sizes),
+            blocks = divide_up(sizes->length, max_i64(mask.block_size, 1));
+    int64_t rows = sizes->layout_by_head ? sizes->count * blocks : blocks;
+    double *values = memory_new(tokens + rows * blocks, sizeof *values);
+    for (int64_t token = 0; token < tokens; token++) {
+        int64_t position = token % sizes->length;
+        values[token] =
+            position == 0 || random_at(1, token) % 40 == 0 ? position : values[token - 1];
+    }
+    if (sizes->documents)
+        mask.document_starts = trial_tensor(trial, "document starts", DTYPE_I32, tokens, 1, values);
+    for (int64_t i = 0; i < rows * blocks; i++)
+        values[i] = i / blocks % blocks == i % blocks || random_at(2, i) % 4 == 0;
+    if (mask.block_size)
+        mask.layout = trial_tensor(trial, "layout", DTYPE_U8, rows, blocks, values);
+    free(values);
+    return mask;
+}
+
+static DistanceBias bias_of(Trial *trial, const Sizes *sizes) {
+    DistanceBias bias = {.slope_scale = 2, .table_scale = 1.5f};
+    if (sizes->slopes)
+        bias.slopes = trial_random(trial, "slopes", DTYPE_F32, 1, sizes->count, 0, 0.1);
+    if (!sizes->buckets)
+        return bias;
+    double *buckets = memory_new(sizes->length, sizeof *buckets);
+    for (int64_t distance = 0; distance < sizes->length; distance++)
+        buckets[distance] = fmin(floor(sqrt(distance)), sizes->buckets - 1);
+    bias.buckets = trial_tensor(trial, "buckets", DTYPE_I32, 1, sizes->length, buckets);
+    bias.table = PARAMETER(trial, "table", sizes->buckets, sizes->count);
+    free(buckets);
+    return bias;
+}
+
 static void attention(Trial *trial, const Sizes *sizes) {
-    int64_t hidden = sizes->count * sizes->width;
-    Attention op = {{.heads = sizes->count, sizes->width, sizes->length}};
-    op.qkv.packed = INPUT(trial, "qkv", tokens_of(sizes), 3 * hidden, sizes->range);
-    op.output = OUTPUT(trial, "output", tokens_of(sizes), hidden);
+    Attention op = {heads_of(trial, sizes, sizes->range, false)};
+    op.output = OUTPUT(trial, "output", tokens_of(sizes), sizes->count * sizes->width);
     op.log_sum_exp = trial_tensor(trial, "log-sum-exp", DTYPE_F32, sizes->samples * sizes->count,
                                   sizes->length, NULL);
     op.dropout = dropout_of(trial, sizes, 11);
     op.dropout.first_row = 0;
     op.first_head = sizes->first;
+    op.mask = mask_of(trial, sizes);
+    op.bias = bias_of(trial, sizes);
     RUN(trial, attention_forward, &op);
     RUN(trial, attention_backward, &op);
 }
@@ -157,6 +250,9 @@ static void output_loss(Trial *trial, const Sizes *sizes) {
                                      gather_from_neighbours,          trial};
     op.loss_weight = scalar(trial, "loss weight", DTYPE_F32, 1.5);
     op.loss_sum = scalar(trial, "loss sum", DTYPE_F64, 10);
+    if (sizes->with_bias)
+        op.bias = PARAMETER(trial, "bias", 1, sizes->count);
+    op.z_loss = sizes->z_loss;
     if (sizes->bare)
         op.input.gradient = (Tensor){0};
     RUN(trial, output_loss, &op);
@@ -169,22 +265,25 @@ static void accumulate(Trial *trial, const Sizes *sizes) {
 }
 
 // `range` is the loss scale, and an infinite one makes the gradient overflow.
-static void adam(Trial *trial, const Sizes *sizes) {
+static void update(Trial *trial, const Sizes *sizes) {
     int64_t count = sizes->width;
     bool overflows = isinf(sizes->range);
     double loss_scale = overflows ? 1 : sizes->range;
-    Adam op = {.beta1 = 0.6f, .beta2 = 0.8f, .epsilon = 0.01f, .clip = sizes->extra};
+    Update op = {
+        .beta1 = 0.6f, .beta2 = 0.8f, .epsilon = 0.01f, .clip = sizes->extra, .rule = sizes->rule};
     *(sizes->bare ? &op.l2_decay : &op.decoupled_decay) = 0.3f;
     op.weights = trial_random(trial, "weights", DTYPE_F32, 1, count, -1, 1);
     op.gradient = trial_random(trial, "gradient", DTYPE_F32, 1, count, -loss_scale, loss_scale);
-    op.first_moment = trial_random(trial, "first moment", DTYPE_F32, 1, count, -1, 1);
-    op.second_moment = trial_random(trial, "second moment", DTYPE_F32, 1, count, 0.1, 1);
+    if (!sizes->parameterless)
+        op.first_moment = trial_random(trial, "first moment", DTYPE_F32, 1, count, -1, 1);
+    if (op.rule == UPDATE_ADAM)
+        op.second_moment = trial_random(trial, "second moment", DTYPE_F32, 1, count, 0.1, 1);
     if (trial->precision != DTYPE_F32)
         op.working_copy = unwritten(trial, "working copy", 1, count);
     op.step = trial_tensor(trial, "step", DTYPE_F32, 1, 4, (double[]){0.5, 1.2, 2, 1 / loss_scale});
     op.gradient_squares = scalar(trial, "squares", DTYPE_F64, overflows ? INFINITY : 3);
     RUN(trial, sum_squares, (&(SumSquares){op.gradient, op.gradient_squares}));
-    RUN(trial, adam, &op);
+    RUN(trial, update, &op);
 }
 
 // clang-format off
@@ -193,6 +292,7 @@ const ConformanceCase conformance_cases[] = {
     {"embedding, few words", embedding, 2, 300, .width = 64, .count = 3, .bare = true},
     {"embedding, part of the words", embedding, 2, 33, .width = 24, .count = 20, .first = 11},
     {"embedding, wide", embedding, 1, 9, .width = 2056, .count = 5000},
+    {"embedding, positions alone", embedding, 2, 9, .width = 24},
 
     {"add_norm after the embedding", add_norm, 3, 23, .width = 37, .count = 1, .extra = 1,
      .dropout = 0.3f, .bare = true},
@@ -203,6 +303,16 @@ const ConformanceCase conformance_cases[] = {
     {"add_norm, later rows", add_norm, 1, 9, .width = 40, .count = 1, .extra = 1, .dropout = 0.5f,
      .first = 18},
     {"add_norm, sum alone", add_norm, 1, 9, .width = 3, .extra = 1, .dropout = 0.5f},
+    {"add_norm, RMS", add_norm, 1, 70, .width = 136, .count = 2, .extra = 1,
+     .normalizer = NORMALIZER_RMS},
+    {"add_norm, by length", add_norm, 1, 37, .width = 40, .count = 2, .extra = 1,
+     .normalizer = NORMALIZER_LENGTH},
+    {"add_norm, shorter than epsilon", add_norm, 1, 9, .width = 21, .count = 1, .range = 50,
+     .normalizer = NORMALIZER_LENGTH},
+    {"add_norm without parameters", add_norm, 1, 9, .width = 45, .count = 1, .parameterless = true},
+    {"add_norm, a copy", add_norm, 1, 9, .width = 24, .count = 1, .extra = 1,
+     .normalizer = NORMALIZER_NONE, .parameterless = true},
+    {"add_norm, two gradients", add_norm, 1, 35, .width = 24, .count = 2, .closes = true},
 
     {"linear", linear, 2, 64, .width = 64, .count = 192},
     {"linear, ragged", linear, 3, 93, .width = 131, .count = 269},
@@ -217,9 +327,28 @@ const ConformanceCase conformance_cases[] = {
      .function = NONLINEARITY_GELU_TANH},
     {"tanh gelu, ragged and far out", bias_activation, 1, 9, .width = 1043, .range = 30,
      .function = NONLINEARITY_GELU_TANH},
+    {"relu", bias_activation, 1, 9, .width = 136, .range = 4, .function = NONLINEARITY_RELU},
+    {"silu", bias_activation, 1, 9, .width = 263, .range = 100, .function = NONLINEARITY_SILU},
+    {"softsign", bias_activation, 1, 9, .width = 37, .range = 4, .function = NONLINEARITY_SOFTSIGN},
+    {"mish", bias_activation, 1, 9, .width = 136, .range = 4, .function = NONLINEARITY_MISH},
+    {"mish, far out", bias_activation, 1, 9, .width = 37, .range = 100, .function = NONLINEARITY_MISH},
+    {"gated silu", bias_activation, 1, 70, .width = 136, .range = 4, .gated = true, .bare = true,
+     .function = NONLINEARITY_SILU},
+    {"gated sigmoid, ragged", bias_activation, 1, 35, .width = 20, .range = 4, .gated = true,
+     .function = NONLINEARITY_SIGMOID},
+    {"bilinear", bias_activation, 1, 9, .width = 37, .gated = true, .function = NONLINEARITY_IDENTITY},
+
+    {"head_norm", head_norm, 1, 70, .width = 16, .count = 3},
+    {"head_norm on two ranks", head_norm, 1, 9, .width = 21, .count = 2, .extra = 1},
+    {"head_norm without parameters", head_norm, 1, 9, .width = 8, .count = 1, .parameterless = true},
+    {"head_norm, RMS", head_norm, 1, 35, .width = 80, .count = 2, .extra = 1,
+     .normalizer = NORMALIZER_RMS},
+    {"head_norm, by length", head_norm, 1, 35, .width = 12, .count = 3,
+     .normalizer = NORMALIZER_LENGTH},
 
     {"rotary", rotary, 2, 40, .width = 64, .count = 2, .extra = 32},
     {"rotary, partial", rotary, 3, 11, .width = 21, .count = 3, .extra = 5},
+    {"rotary, shared keys", rotary, 2, 11, .width = 16, .count = 6, .extra = 8, .key_heads = 2},
 
     {"attention", attention, 2, 128, .width = 32, .count = 2, .range = 2},
     {"attention, ragged", attention, 1, 131, .width = 21, .count = 3, .range = 2},
@@ -229,6 +358,18 @@ const ConformanceCase conformance_cases[] = {
     {"attention, wide head", attention, 1, 35, .width = 256, .count = 1},
     {"attention, head of 80", attention, 1, 50, .width = 80, .count = 2},
     {"attention, two positions", attention, 3, 2, .width = 8, .count = 2},
+    {"attention, shared keys", attention, 2, 70, .width = 16, .count = 6, .key_heads = 2},
+    {"attention, one key head, dropout", attention, 1, 70, .width = 5, .count = 3, .key_heads = 1,
+     .dropout = 0.25f},
+    {"attention in a window", attention, 1, 200, .width = 8, .count = 2, .window = 37, .range = 2},
+    {"attention within documents", attention, 2, 150, .width = 8, .count = 1, .documents = true},
+    {"attention in blocks", attention, 1, 200, .width = 8, .count = 2, .block_size = 16},
+    {"attention in large blocks", attention, 1, 330, .width = 8, .count = 1, .block_size = 80},
+    {"attention with slopes", attention, 1, 131, .width = 8, .count = 3, .slopes = true},
+    {"attention with a table", attention, 2, 131, .width = 8, .count = 2, .buckets = 9},
+    {"attention with everything", attention, 2, 140, .width = 12, .count = 4, .key_heads = 2,
+     .window = 90, .documents = true, .block_size = 5, .layout_by_head = true, .slopes = true,
+     .buckets = 5, .dropout = 0.25f},
 
     {"output_loss", output_loss, 2, 32, .width = 64, .count = 512, .range = 0.5},
     {"output_loss, ragged", output_loss, 3, 91, .width = 75, .count = 203, .range = 0.5},
@@ -237,14 +378,21 @@ const ConformanceCase conformance_cases[] = {
     {"output_loss, many words", output_loss, 1, 19, .width = 8, .count = 6301},
     {"output_loss, forward alone, large logits", output_loss, 1, 40, .width = 16, .count = 300,
      .range = 60, .bare = true},
+    {"output_loss with a bias and z-loss", output_loss, 3, 91, .width = 16, .count = 203,
+     .range = 0.5, .with_bias = true, .z_loss = 0.05f},
+    {"output_loss, the same in parts", output_loss, 1, 40, .width = 8, .count = 16, .range = 0.5,
+     .first = 5, .with_bias = true, .z_loss = 0.05f},
 
     {"accumulate", accumulate, .width = 70004},
     {"accumulate, ragged", accumulate, .width = 37},
 
-    {"adam, clipped", adam, .width = 70001, .extra = 20, .range = 1},
-    {"adam, under the clip, loss scaled", adam, .width = 256, .extra = 100, .range = 1024},
-    {"adam with L2 decay, no clip", adam, .width = 37, .range = 1, .bare = true},
-    {"adam skips an overflow", adam, .width = 100, .extra = 1, .range = INFINITY},
+    {"adam, clipped", update, .width = 70001, .extra = 20, .range = 1},
+    {"adam, under the clip, loss scaled", update, .width = 256, .extra = 100, .range = 1024},
+    {"adam with L2 decay, no clip", update, .width = 37, .range = 1, .bare = true},
+    {"adam skips an overflow", update, .width = 100, .extra = 1, .range = INFINITY},
+    {"lion", update, .width = 301, .extra = 2, .range = 8, .rule = UPDATE_LION},
+    {"sgd with momentum", update, .width = 256, .range = 1, .bare = true, .rule = UPDATE_SGD},
+    {"sgd", update, .width = 37, .range = 1, .parameterless = true, .rule = UPDATE_SGD},
 };
 // clang-format on
 

@@ -16,13 +16,23 @@ struct ConformanceCase {
     int64_t samples, length;
     int64_t width; // of the input, or of a head
     int64_t count; // of outputs, heads, words, or norms
-    int64_t extra; // branches, or rotated pairs
+    int64_t extra; // branches, rotated pairs, or other ranks
     float dropout;
     double range; // inputs lie within this of zero; 1 if it is left out
     bool bare;    // optional operands are left out
     bool in_place;
     int64_t first; // the id, head or row that this rank's part begins at
     Nonlinearity function;
+    bool gated;
+    Normalizer normalizer;
+    bool parameterless; // no gain or bias; or no moment
+    bool closes;        // the second norm has a gradient and no output
+    int64_t key_heads;  // as many as the heads if it is left out
+    int64_t window, block_size, buckets;
+    bool documents, slopes, layout_by_head;
+    bool with_bias; // for the output layer
+    float z_loss;
+    UpdateRule rule;
 };
 
 extern const ConformanceCase conformance_cases[];

@@ -20,6 +20,8 @@ static void encode(DType dtype, double value, uint8_t *element) {
         *(int64_t *)element = (int64_t)floor(value);
     else if (dtype == DTYPE_I32)
         *(int32_t *)element = (int32_t)floor(value);
+    else if (dtype == DTYPE_U8)
+        *element = (uint8_t)value;
     else
         dtype_narrow(dtype, &(float){(float)value}, element, 1);
 }
@@ -31,6 +33,8 @@ static double decode(DType dtype, const uint8_t *element) {
         return (double)*(const int64_t *)element;
     if (dtype == DTYPE_I32)
         return *(const int32_t *)element;
+    if (dtype == DTYPE_U8)
+        return *element;
     float value;
     dtype_widen(dtype, element, &value, 1);
     return value;

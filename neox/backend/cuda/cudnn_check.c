@@ -73,7 +73,7 @@ static Attention prepare(Trial *trial, const AttentionShape *shape, const double
         }
     }
     DType dtype = shape->dtype;
-    Attention op = {{.heads = HEADS, shape->head_size, shape->length}};
+    Attention op = {{.heads = HEADS, shape->head_size, shape->length, HEADS}};
     op.qkv.packed.value = trial_tensor(trial, "qkv", dtype, rows, 3 * columns, qkv);
     op.qkv.packed.gradient = trial_tensor(trial, "qkv gradient", dtype, rows, 3 * columns, NULL);
     op.output.value = trial_tensor(trial, "output", dtype, rows, columns, NULL);

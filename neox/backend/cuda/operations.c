@@ -85,5 +85,5 @@ const Operations cuda_operations = {
     .output_loss = output_loss,
     .accumulate = cuda_accumulate,
     .sum_squares = cuda_sum_squares,
-    .adam = cuda_adam,
+    .update = cuda_update,
 };

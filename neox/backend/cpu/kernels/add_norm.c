@@ -1,8 +1,6 @@
-// Residual + dropout + LayerNorm, a row at a time, so that each row comes from memory once.
-#include <math.h>
-
-#include "backend/cpu/kernels/column_sums.h"
+// Residual + dropout + norm, a row at a time, so that each row comes from memory once.
 #include "backend/cpu/kernels/dropout.h"
+#include "backend/cpu/kernels/normalize.h"
 
 // destination = base + dropout(source). `base` may be NULL, or the destination.
 static void add_dropped(float *destination, const float *base, const float *source, int64_t width,
@@ -39,28 +37,23 @@ static void normalize_row(const AddNorm *operation, int64_t row) {
     int64_t width = operation->sum.value.columns;
     const float *sum = row_of(operation->sum.value, row);
     Vector total = splat(0), squares = splat(0);
-    for (int64_t i = 0; i < width; i += LANES)
+    for (int64_t i = 0; operation->normalizer == NORMALIZER_STANDARD && i < width; i += LANES)
         total += load_some(sum + i, width - i);
     float mean = sum_lanes(total) / width;
     for (int64_t i = 0; i < width; i += LANES) {
         Vector deviation = first_lanes(load_some(sum + i, width - i) - mean, width - i);
         squares += deviation * deviation;
     }
-    float scale = 1 / sqrtf(sum_lanes(squares) / width + operation->epsilon);
     float *statistics = row_of(operation->statistics, row);
     statistics[0] = mean;
-    statistics[1] = scale;
+    statistics[1] =
+        normalizer_scale(operation->normalizer, sum_lanes(squares), width, operation->epsilon);
 
     for (int way = 0; way < ADD_NORM_WAYS; way++) {
         const Norm *norm = &operation->norms[way];
-        float *output = row_or_null(norm->output.value, row);
-        const float *gain = floats(norm->gain.value), *bias = floats(norm->bias.value);
-        for (int64_t i = 0; output && i < width; i += LANES) {
-            int64_t left = width - i;
-            Vector normalized = (load_some(sum + i, left) - mean) * scale;
-            store_some(output + i,
-                       normalized * load_some(gain + i, left) + load_some(bias + i, left), left);
-        }
+        if (tensor_present(norm->output.value))
+            write_normalized(row_of(norm->output.value, row), sum, width, statistics,
+                             norm->gain.value, norm->bias.value, 0);
     }
 }
 
@@ -104,19 +97,20 @@ static void normalize_row_backward(const Backward *backward, int64_t task, int64
             Vector output = load_some(row_of(norm->output.gradient, row) + i, left);
             add_some(backward->gain_sums[way] + task * width + i, output * normalized, left);
             add_some(backward->bias_sums[way] + task * width + i, output, left);
-            gradient += output * load_some(floats(norm->gain.value) + i, left);
+            gradient += output * gain_at(norm->gain.value, i, left);
         }
         store(incoming + i, gradient);
         total += gradient;
         correlation += gradient * normalized;
     }
 
-    float offset = sum_lanes(total) / width, slope = sum_lanes(correlation) / width;
+    NormalizerPull pull = normalizer_pull(operation->normalizer, sum_lanes(total),
+                                          sum_lanes(correlation), width, scale, operation->epsilon);
     float *sum_gradient = row_of(operation->sum.gradient, row);
     for (int64_t i = 0; i < width; i += LANES) {
         Vector normalized = (load_some(sum + i, width - i) - mean) * scale;
-        add_some(sum_gradient + i, (load(incoming + i) - offset - normalized * slope) * scale,
-                 width - i);
+        add_some(sum_gradient + i,
+                 (load(incoming + i) - pull.offset - normalized * pull.slope) * scale, width - i);
     }
 }
 
@@ -153,7 +147,7 @@ void KERNEL(add_norm_backward)(Backend *backend, const AddNorm *operation) {
     run_tasks(backend, tasks, backward_rows, &backward);
     for (int way = 0; way < ADD_NORM_WAYS; way++) {
         const Norm *norm = &operation->norms[way];
-        add_column_sums(backend, norm->gain.gradient, backward.gain_sums[way], tasks);
-        add_column_sums(backend, norm->bias.gradient, backward.bias_sums[way], tasks);
+        add_parameter_sums(backend, norm->gain.gradient, backward.gain_sums[way], tasks, width);
+        add_parameter_sums(backend, norm->bias.gradient, backward.bias_sums[way], tasks, width);
     }
 }

@@ -1,26 +1,27 @@
-// Causal attention in tiles, in the manner of FlashAttention: a task takes one head of one sample,
-// and never holds more than one tile of its scores.
+// Causal attention in tiles, in the manner of FlashAttention: a task takes one key head of one
+// sample, and never holds more than one tile of its scores.
 //
 // Tiles are [keys, queries], with a query to each vector lane. Softmax then runs down the tile with
 // no reduction across lanes, and any head size works. Scores are kept in units of log2.
+#include <float.h>
 #include <math.h>
 
+#include "backend/cpu/kernels/attention_scores.h"
+#include "backend/cpu/kernels/column_sums.h"
 #include "backend/cpu/kernels/dropout.h"
 #include "backend/cpu/kernels/product.h"
-
-enum {
-    QUERIES = 64,
-    KEYS = 48,
-    QUERY_VECTORS = QUERIES / LANES,
-};
+#include "backend/heads.h"
 
 // One head of one sample, and the thread's room laid out for it.
 typedef struct {
     int64_t length, size, padded_size, first_token;
     float scale;
     Dropout dropout;
-    Matrix qkv, qkv_gradient, output, output_gradient; // [length, ...], in the caller's tensors
+    Matrix query, query_gradient, output,
+        output_gradient; // [length, size], in the caller's tensors
     float *log_sum_exp;
+    ScoreRules rules;
+    float *rules_room;
 
     Matrix keys, values, key_gradients, value_gradients; // [length, size]
     Matrix queries_by_channel, incoming_by_channel;      // [size, QUERIES]
@@ -44,7 +45,7 @@ typedef struct {
 
 static int64_t room_floats(const Heads *qkv) {
     return (4 * qkv->sequence_length + 5 * QUERIES) * round_up(qkv->head_size, LANES) +
-           2 * KEYS * QUERIES;
+           2 * KEYS * QUERIES + scores_room_floats(qkv->sequence_length);
 }
 
 static Matrix carve(float **room, int64_t rows, int64_t columns) {
@@ -53,19 +54,16 @@ static Matrix carve(float **room, int64_t rows, int64_t columns) {
     return matrix;
 }
 
-static Head open_head(const Work *work, int64_t task, int thread) {
-    const Attention *operation = work->operation;
-    const Heads *qkv = &operation->qkv;
-    int64_t length = qkv->sequence_length, size = qkv->head_size, padded = round_up(size, LANES);
-    int64_t index = task % qkv->heads, first_token = task / qkv->heads * length;
-    Head head = {length, size, padded, first_token, 1 / sqrtf(size), operation->dropout};
-    head.dropout.key = random_at(head.dropout.key, operation->first_head + index);
-    head.qkv = corner(matrix_of(qkv->packed.value), first_token, 3 * index * size);
-    head.output = corner(matrix_of(operation->output.value), first_token, index * size);
-    head.qkv_gradient = corner(matrix_of(qkv->packed.gradient), first_token, 3 * index * size);
-    head.output_gradient = corner(matrix_of(operation->output.gradient), first_token, index * size);
-    head.log_sum_exp = row_of(operation->log_sum_exp, task);
+// Where a task's keys begin in a packed tensor. Its values follow.
+static Matrix keys_within(const Heads *qkv, Tensor packed, int64_t task) {
+    return corner(matrix_of(packed), task / qkv->key_heads * qkv->sequence_length,
+                  key_column(qkv, task % qkv->key_heads));
+}
 
+static Head open_keys(const Work *work, int64_t task, int thread) {
+    const Heads *qkv = &work->operation->qkv;
+    int64_t length = qkv->sequence_length, size = qkv->head_size, padded = round_up(size, LANES);
+    Head head = {length, size, padded, task / qkv->key_heads * length, 1 / sqrtf(size)};
     float *room = scratch_room(work->scratch, thread);
     head.keys = carve(&room, length, padded);
     head.values = carve(&room, length, padded);
@@ -78,20 +76,38 @@ static Head open_head(const Work *work, int64_t task, int thread) {
     head.result = carve(&room, padded, QUERIES);
     head.scores = carve(&room, KEYS, QUERIES);
     head.score_gradients = carve(&room, KEYS, QUERIES);
+    head.rules_room = room;
 
     // Rows of the packed tensor lie far apart, and would evict one another from the cache.
-    copy_matrix(head.keys, corner(head.qkv, 0, size), length, size, size, 1);
-    copy_matrix(head.values, corner(head.qkv, 0, 2 * size), length, size, size, 1);
+    Matrix keys = keys_within(qkv, qkv->packed.value, task);
+    copy_matrix(head.keys, keys, length, size, size, 1);
+    copy_matrix(head.values, corner(keys, 0, size), length, size, size, 1);
     return head;
+}
+
+// `number` counts heads across the samples.
+static void open_queries(Head *head, const Attention *operation, int64_t number) {
+    const Heads *qkv = &operation->qkv;
+    int64_t index = number % qkv->heads, first = head->first_token,
+            column = query_column(qkv, index);
+    head->dropout = operation->dropout;
+    head->dropout.key = random_at(head->dropout.key, operation->first_head + index);
+    head->query = corner(matrix_of(qkv->packed.value), first, column);
+    head->query_gradient = corner(matrix_of(qkv->packed.gradient), first, column);
+    head->output = corner(matrix_of(operation->output.value), first, index * head->size);
+    head->output_gradient =
+        corner(matrix_of(operation->output.gradient), first, index * head->size);
+    head->log_sum_exp = row_of(operation->log_sum_exp, number);
+    head->rules = scores_open(operation, index, first, head->rules_room);
 }
 
 static void open_block(const Head *head, int64_t index, QueryBlock *block) {
     Range range = block->range = range_of(index, QUERIES, head->length);
-    copy_matrix(head->queries_by_channel, transposed(corner(head->qkv, range.first, 0)), head->size,
-                range.count, QUERIES, head->scale * LOG2_E);
+    copy_matrix(head->queries_by_channel, transposed(corner(head->query, range.first, 0)),
+                head->size, range.count, QUERIES, head->scale * LOG2_E);
     clear_floats(head->result.data, head->size * QUERIES);
     for (int v = 0; v < QUERY_VECTORS; v++) {
-        block->peak[v] = splat(-INFINITY);
+        block->peak[v] = splat(-FLT_MAX); // finite, since a whole tile may be hidden from a query
         block->total[v] = splat(0);
         int64_t first_row = head->first_token + range.first + v * LANES;
         block->row_keys[v] = head->dropout.probability > 0
@@ -103,13 +119,7 @@ static void open_block(const Head *head, int64_t index, QueryBlock *block) {
 static void score_tile(const Head *head, Range queries, Range keys) {
     multiply(&(Product){head->scores, corner(head->keys, keys.first, 0), head->queries_by_channel,
                         keys.count, QUERIES, head->size, false});
-    for (int64_t key = max_i64(keys.first, queries.first + 1); key < keys.end; key++) {
-        float *row = corner(head->scores, key - keys.first, 0).data;
-        for (int i = 0; i < key - queries.first; i += LANES) {
-            Mask hidden = lane_numbers() + i < (int32_t)(key - queries.first);
-            store(row + i, choose(hidden, splat(-INFINITY), load(row + i)));
-        }
-    }
+    scores_adjust(&head->rules, queries, keys, head->scores.data);
 }
 
 // Turns scores into weights relative to the largest score so far, and rescales what was summed
@@ -151,19 +161,27 @@ static void finish_block(const Head *head, const QueryBlock *block) {
             block->peak[i / LANES][i % LANES] / LOG2_E + logf(block->total[i / LANES][i % LANES]);
 }
 
-static void forward_head(const void *context, int64_t task, int thread) {
-    Head head = open_head(context, task, thread);
-    for (int64_t index = 0; index * QUERIES < head.length; index++) {
-        QueryBlock block;
-        open_block(&head, index, &block);
-        for (int64_t tile = 0; tile * KEYS < block.range.end; tile++) {
-            Range keys = range_of(tile, KEYS, block.range.end);
-            score_tile(&head, block.range, keys);
-            weigh_tile(&head, &block, keys);
-            multiply(&(Product){head.result, transposed(corner(head.values, keys.first, 0)),
-                                head.scores, head.size, QUERIES, keys.count, true});
-        }
-        finish_block(&head, &block);
+static void forward_block(const Head *head, int64_t index) {
+    QueryBlock block;
+    open_block(head, index, &block);
+    for (Range keys = {0};
+         (keys = scores_next_keys(&head->rules, block.range, keys.end)).count > 0;) {
+        score_tile(head, block.range, keys);
+        weigh_tile(head, &block, keys);
+        multiply(&(Product){head->result, transposed(corner(head->values, keys.first, 0)),
+                            head->scores, head->size, QUERIES, keys.count, true});
+    }
+    finish_block(head, &block);
+}
+
+static void forward_task(const void *context, int64_t task, int thread) {
+    const Work *work = context;
+    Head head = open_keys(work, task, thread);
+    int64_t sharers = heads_per_key(&work->operation->qkv);
+    for (int64_t number = task * sharers; number < (task + 1) * sharers; number++) {
+        open_queries(&head, work->operation, number);
+        for (int64_t index = 0; index * QUERIES < head.length; index++)
+            forward_block(&head, index);
     }
 }
 
@@ -174,7 +192,7 @@ static void open_block_backward(const Head *head, int64_t index, QueryBlock *blo
     Matrix incoming = corner(head->output_gradient, range.first, 0);
     copy_matrix(head->incoming_by_channel, transposed(incoming), size, range.count, QUERIES, 1);
     copy_matrix(head->incoming, incoming, range.count, size, head->padded_size, 1);
-    copy_matrix(head->queries, corner(head->qkv, range.first, 0), range.count, size,
+    copy_matrix(head->queries, corner(head->query, range.first, 0), range.count, size,
                 head->padded_size, 1);
     for (int64_t i = 0; i < QUERIES; i++) {
         bool real = i < range.count;
@@ -212,6 +230,7 @@ static void backward_tile(const Head *head, const QueryBlock *block, Range keys)
     multiply(&(Product){head->score_gradients, corner(head->values, keys.first, 0),
                         head->incoming_by_channel, keys.count, QUERIES, size, false});
     differentiate_tile(head, block, keys);
+    scores_note_gradients(&head->rules, block->range, keys, head->score_gradients.data);
     multiply(&(Product){corner(head->value_gradients, keys.first, 0), head->scores, head->incoming,
                         keys.count, size, queries, true});
     multiply(&(Product){corner(head->key_gradients, keys.first, 0), head->score_gradients,
@@ -220,33 +239,50 @@ static void backward_tile(const Head *head, const QueryBlock *block, Range keys)
                         head->score_gradients, size, QUERIES, keys.count, true});
 }
 
-static void backward_head(const void *context, int64_t task, int thread) {
-    Head head = open_head(context, task, thread);
-    int64_t length = head.length, size = head.size;
-    clear_floats(head.key_gradients.data, length * head.padded_size);
-    clear_floats(head.value_gradients.data, length * head.padded_size);
-    for (int64_t index = 0; index * QUERIES < length; index++) {
-        QueryBlock block;
-        open_block_backward(&head, index, &block);
-        for (int64_t tile = 0; tile * KEYS < block.range.end; tile++)
-            backward_tile(&head, &block, range_of(tile, KEYS, block.range.end));
-        copy_matrix(corner(head.qkv_gradient, block.range.first, 0), transposed(head.result),
-                    block.range.count, size, size, 1);
-    }
-    copy_matrix(corner(head.qkv_gradient, 0, size), head.key_gradients, length, size, size, 1);
-    copy_matrix(corner(head.qkv_gradient, 0, 2 * size), head.value_gradients, length, size, size,
-                1);
+static void backward_block(const Head *head, int64_t index) {
+    QueryBlock block;
+    open_block_backward(head, index, &block);
+    for (Range keys = {0};
+         (keys = scores_next_keys(&head->rules, block.range, keys.end)).count > 0;)
+        backward_tile(head, &block, keys);
+    copy_matrix(corner(head->query_gradient, block.range.first, 0), transposed(head->result),
+                block.range.count, head->size, head->size, 1);
 }
 
-static void for_each_head(Backend *backend, const Attention *operation, TaskFunction *function) {
-    Work work = {operation, scratch_claim(backend, 0, room_floats(&operation->qkv))};
-    run_tasks(backend, operation->log_sum_exp.rows, function, &work);
+static void backward_task(const void *context, int64_t task, int thread) {
+    const Work *work = context;
+    const Heads *qkv = &work->operation->qkv;
+    Head head = open_keys(work, task, thread);
+    int64_t length = head.length, size = head.size, sharers = heads_per_key(qkv);
+    float *table_sums = work->scratch.shared +
+                        task / qkv->key_heads * tensor_elements(work->operation->bias.table.value);
+    clear_floats(head.key_gradients.data, length * head.padded_size);
+    clear_floats(head.value_gradients.data, length * head.padded_size);
+    for (int64_t number = task * sharers; number < (task + 1) * sharers; number++) {
+        open_queries(&head, work->operation, number);
+        for (int64_t index = 0; index * QUERIES < length; index++)
+            backward_block(&head, index);
+        scores_sum_buckets(&head.rules, 1 / head.scale, table_sums);
+    }
+    Matrix gradients = keys_within(qkv, qkv->packed.gradient, task);
+    copy_matrix(gradients, head.key_gradients, length, size, size, 1);
+    copy_matrix(corner(gradients, 0, size), head.value_gradients, length, size, size, 1);
+}
+
+static int64_t samples_of(const Attention *operation) {
+    return operation->log_sum_exp.rows / operation->qkv.heads;
 }
 
 void KERNEL(attention_forward)(Backend *backend, const Attention *operation) {
-    for_each_head(backend, operation, forward_head);
+    Work work = {operation, scratch_claim(backend, 0, room_floats(&operation->qkv))};
+    run_tasks(backend, samples_of(operation) * operation->qkv.key_heads, forward_task, &work);
 }
 
 void KERNEL(attention_backward)(Backend *backend, const Attention *operation) {
-    for_each_head(backend, operation, backward_head);
+    Tensor table = operation->bias.table.gradient;
+    int64_t samples = samples_of(operation), entries = tensor_elements(table);
+    Work work = {operation,
+                 scratch_claim(backend, samples * entries, room_floats(&operation->qkv))};
+    run_tasks(backend, samples * operation->qkv.key_heads, backward_task, &work);
+    add_column_sums(backend, tensor_view(table, 0, 1, entries), work.scratch.shared, samples);
 }

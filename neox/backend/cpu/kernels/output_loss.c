@@ -83,6 +83,11 @@ static void exponentiate(float *logits, int64_t rows, float *peak_out, float *to
     store(total_out, total);
 }
 
+static void add_bias(float *logits, const float *bias, int64_t rows) {
+    for (int64_t row = 0; row < rows; row++)
+        add_some(logits + row * STRIDE, splat(bias[row] * LOG2_E), LANES);
+}
+
 static void forward_slab(const void *context, int64_t slab, int thread) {
     (void)thread;
     const Piece *piece = context;
@@ -95,9 +100,13 @@ static void forward_slab(const void *context, int64_t slab, int thread) {
             int64_t count = min_i64(PANEL, piece->lanes - first);
             multiply(&(Product){row_major(logits + first, STRIDE), weight,
                                 token_panel(piece, first), ids.count, count, piece->hidden, false});
-            for (int64_t i = first; i < first + count; i += LANES)
+            for (int64_t i = first; i < first + count; i += LANES) {
+                if (tensor_present(piece->operation->bias.value))
+                    add_bias(logits + i, floats(piece->operation->bias.value) + ids.first,
+                             ids.count);
                 exponentiate(logits + i, ids.count, piece->peaks + tile * PIECE + i,
                              piece->totals + tile * PIECE + i);
+            }
         }
     }
 }
@@ -105,6 +114,13 @@ static void forward_slab(const void *context, int64_t slab, int thread) {
 // A token's log-sum-exp and its label's logit, as one rank sees them.
 static float *summary_of(const Piece *piece, int rank, int64_t token) {
     return piece->summaries + 2 * (rank * piece->tokens.count + token);
+}
+
+static float logit_of(const Piece *piece, int64_t token, int64_t row) {
+    const OutputLoss *operation = piece->operation;
+    float bias = tensor_present(operation->bias.value) ? floats(operation->bias.value)[row] : 0;
+    return bias + dot(row_of(operation->input.value, piece->tokens.first + token),
+                      row_of(operation->weight.value, row), piece->hidden);
 }
 
 // For one vector of tokens: their summaries, and each tile's factor towards this rank's own
@@ -126,10 +142,7 @@ static void summarize_tiles(const void *context, int64_t task, int thread) {
         int64_t token = tokens.first + lane, row = label_row(piece, token);
         float *summary = summary_of(piece, operation->split.rank, token);
         summary[0] = (double)peak[lane] * M_LN2 + log((double)total[lane]);
-        summary[1] = row < 0 || row >= piece->vocabulary
-                         ? 0
-                         : dot(row_of(operation->input.value, piece->tokens.first + token),
-                               row_of(operation->weight.value, row), piece->hidden);
+        summary[1] = row < 0 || row >= piece->vocabulary ? 0 : logit_of(piece, token, row);
     }
 }
 
@@ -149,10 +162,11 @@ static void combine_summaries(const void *context, int64_t task, int thread) {
         }
         bool counts = label_of(piece, token) >= 0;
         double own = exp(summary_of(piece, piece->operation->split.rank, token)[0] - peak) / total;
-        piece->losses[token] = counts ? peak + log(total) - logit : 0;
+        double log_sum_exp = peak + log(total), z = piece->operation->z_loss * log_sum_exp;
+        piece->losses[token] = counts ? log_sum_exp - logit + z * log_sum_exp : 0;
         if (counts && piece->with_gradients)
             scale[token - tokens.first] =
-                *floats(piece->operation->loss_weight) * own / piece->totals[token];
+                *floats(piece->operation->loss_weight) * (1 + 2 * z) * own / piece->totals[token];
     }
     float *peaks = piece->peaks + tokens.first;
     for (int64_t tile = 0; tile < piece->tiles; tile++)
@@ -181,6 +195,15 @@ static void differentiate_tile(const Piece *piece, int64_t tile, Range ids, floa
     }
 }
 
+static void add_bias_gradient(const Piece *piece, Range ids, const float *gradient) {
+    for (int64_t row = 0; row < ids.count; row++) {
+        Vector total = splat(0);
+        for (int64_t i = 0; i < piece->lanes; i += LANES)
+            total += load(gradient + row * STRIDE + i);
+        floats(piece->operation->bias.gradient)[ids.first + row] += sum_lanes(total);
+    }
+}
+
 static void backward_slab(const void *context, int64_t slab, int thread) {
     const Piece *piece = context;
     Variable weight = piece->operation->weight;
@@ -191,6 +214,8 @@ static void backward_slab(const void *context, int64_t slab, int thread) {
     for (int64_t tile = tiles.first; tile < tiles.end; tile++) {
         Range ids = range_of(tile, TILE, piece->vocabulary);
         differentiate_tile(piece, tile, ids, gradient.data);
+        if (tensor_present(piece->operation->bias.gradient))
+            add_bias_gradient(piece, ids, gradient.data);
         for (int64_t channel = 0; channel < hidden; channel += PANEL)
             multiply(&(Product){corner(matrix_of(weight.gradient), ids.first, channel), gradient,
                                 channel_panel(piece, channel), ids.count,

@@ -1,4 +1,5 @@
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/heads.h"
 
 typedef struct {
     const Rotary *operation;
@@ -22,14 +23,14 @@ static void rotate_rows(const void *context, int64_t task, int thread) {
     const Rotation *rotation = context;
     const Heads *qkv = &rotation->operation->qkv;
     int64_t pairs = rotation->operation->table.columns / 2;
+    int64_t turned = heads_per_key(qkv) + 1; // a key, and the queries before it
     Range rows = task_rows(rotation->packed, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         const float *table = row_of(rotation->operation->table, token % qkv->sequence_length);
-        for (int64_t head = 0; head < qkv->heads; head++) {
-            float *query = row_of(rotation->packed, token) + 3 * head * qkv->head_size;
-            rotate(query, table, pairs, rotation->direction);
-            rotate(query + qkv->head_size, table, pairs, rotation->direction);
-        }
+        float *head = row_of(rotation->packed, token);
+        for (int64_t key = 0; key < qkv->key_heads; key++, head += qkv->head_size)
+            for (int64_t i = 0; i < turned; i++, head += qkv->head_size)
+                rotate(head, table, pairs, rotation->direction);
     }
 }
 

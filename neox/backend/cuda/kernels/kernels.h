@@ -24,7 +24,7 @@ void cuda_tiled_attention_forward(Backend *backend, const Attention *operation);
 void cuda_tiled_attention_backward(Backend *backend, const Attention *operation);
 void cuda_accumulate(Backend *backend, const Accumulate *operation);
 void cuda_sum_squares(Backend *backend, const SumSquares *operation);
-void cuda_adam(Backend *backend, const Adam *operation);
+void cuda_update(Backend *backend, const Update *operation);
 
 // matrix[rows, width] += bias[1, width]
 void cuda_add_bias(Backend *backend, Tensor matrix, Tensor bias);

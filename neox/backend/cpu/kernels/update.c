@@ -58,39 +58,56 @@ void KERNEL(sum_squares)(Backend *backend, const SumSquares *operation) {
     run_tasks(backend, 1, add_pieces, &squares);
 }
 
+ALWAYS_INLINE Vector direction_of(const Update *update, UpdateStep step, Vector gradient, int64_t i,
+                                  int64_t left) {
+    if (!tensor_present(update->first_moment))
+        return gradient;
+    float *firsts = floats(update->first_moment) + i;
+    Vector first = load_some(firsts, left);
+    Vector blend =
+        update->beta1 * first + (update->rule == UPDATE_SGD ? 1 : 1 - update->beta1) * gradient;
+    if (update->rule == UPDATE_LION) {
+        store_some(firsts, update->beta2 * first + (1 - update->beta2) * gradient, left);
+        return choose(blend > 0, splat(1), choose(blend < 0, splat(-1), splat(0)));
+    }
+    store_some(firsts, blend, left);
+    if (update->rule == UPDATE_SGD)
+        return blend;
+    float *seconds = floats(update->second_moment) + i;
+    Vector second =
+        update->beta2 * load_some(seconds, left) + (1 - update->beta2) * gradient * gradient;
+    store_some(seconds, second, left);
+    return blend * step.first_correction /
+           (square_root(second * step.second_correction) + update->epsilon);
+}
+
 static void update_piece(const void *context, int64_t task, int thread) {
     (void)thread;
-    const Adam adam = *(const Adam *)context;
-    const AdamStep step = *(const AdamStep *)adam.step.address;
-    Range range = range_of(task, ELEMENTS_PER_TASK, tensor_elements(adam.weights));
-    float *weights = floats(adam.weights), *gradients = floats(adam.gradient);
-    float *firsts = floats(adam.first_moment), *seconds = floats(adam.second_moment);
+    const Update update = *(const Update *)context;
+    const UpdateStep step = *(const UpdateStep *)update.step.address;
+    Range range = range_of(task, ELEMENTS_PER_TASK, tensor_elements(update.weights));
+    float *weights = floats(update.weights), *gradients = floats(update.gradient);
 
-    double norm = sqrt(*(const double *)adam.gradient_squares.address) * step.gradient_scale;
+    double norm = sqrt(*(const double *)update.gradient_squares.address) * step.gradient_scale;
     if (!isfinite(norm)) {
         clear_floats(gradients + range.first, range.count);
         return;
     }
-    float scale = step.gradient_scale * (adam.clip > 0 ? fmin(1, adam.clip / (norm + 1e-6)) : 1);
+    float scale =
+        step.gradient_scale * (update.clip > 0 ? fmin(1, update.clip / (norm + 1e-6)) : 1);
     for (int64_t i = range.first; i < range.end; i += LANES) {
         int64_t left = range.end - i;
         Vector weight = load_some(weights + i, left);
-        Vector gradient = load_some(gradients + i, left) * scale + adam.l2_decay * weight;
-        Vector first = load_some(firsts + i, left), second = load_some(seconds + i, left);
-        first = adam.beta1 * first + (1 - adam.beta1) * gradient;
-        second = adam.beta2 * second + (1 - adam.beta2) * gradient * gradient;
-        Vector direction = first * step.first_correction /
-                           (square_root(second * step.second_correction) + adam.epsilon);
-        weight -= step.learning_rate * (direction + adam.decoupled_decay * weight);
+        Vector gradient = load_some(gradients + i, left) * scale + update.l2_decay * weight;
+        Vector direction = direction_of(&update, step, gradient, i, left);
+        weight -= step.learning_rate * (direction + update.decoupled_decay * weight);
         store_some(weights + i, weight, left);
-        store_some(firsts + i, first, left);
-        store_some(seconds + i, second, left);
         store_some(gradients + i, splat(0), left);
     }
 }
 
 // Weights are fp32 here, so there is never a working copy to refresh.
-void KERNEL(adam)(Backend *backend, const Adam *operation) {
+void KERNEL(update)(Backend *backend, const Update *operation) {
     run_tasks(backend, divide_up(tensor_elements(operation->weights), ELEMENTS_PER_TASK),
               update_piece, operation);
 }

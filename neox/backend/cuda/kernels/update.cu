@@ -28,7 +28,7 @@ template <class A> __global__ void sum_squares(Tensor input, int64_t count, floa
 }
 
 // A is the working copy's access.
-template <class A> __global__ void adam(Adam op, int64_t count) {
+template <class A> __global__ void update(Update op, int64_t count) {
     using Wide = typename A::Wide;
     int64_t at = global_thread() * A::WIDTH;
     if (at >= count)
@@ -39,7 +39,7 @@ template <class A> __global__ void adam(Adam op, int64_t count) {
     if (!isfinite(squares))
         return;
 
-    AdamStep step = *(const AdamStep *)op.step.address;
+    UpdateStep step = *(const UpdateStep *)op.step.address;
     float norm = sqrt(squares) * step.gradient_scale;
     float scale = step.gradient_scale * (op.clip > 0 ? fminf(1, op.clip / (norm + 1e-6f)) : 1);
     auto weights = Wide::load(op.weights, 0, at);
@@ -79,10 +79,11 @@ void cuda_sum_squares(Backend *backend, const SumSquares *operation) {
     cuda_add_up(backend, sums, operation->total);
 }
 
-void cuda_adam(Backend *backend, const Adam *operation) {
+void cuda_update(Backend *backend, const Update *operation) {
     int64_t count = tensor_elements(operation->weights);
     with_access(operation->working_copy.dtype, count, [&](auto access) {
         using A = decltype(access);
-        launch(backend, adam<A>, divide_up(count, THREADS * A::WIDTH), THREADS, *operation, count);
+        launch(backend, update<A>, divide_up(count, THREADS * A::WIDTH), THREADS, *operation,
+               count);
     });
 }

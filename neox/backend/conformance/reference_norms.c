@@ -1,0 +1,171 @@
+#include "backend/conformance/formulas.h"
+
+typedef struct {
+    double mean, scale;
+} Statistics;
+
+static Statistics statistics_of(Normalizer normalizer, double sum, double squares, double width,
+                                double epsilon) {
+    double mean = normalizer == NORMALIZER_STANDARD ? sum / width : 0;
+    if (normalizer == NORMALIZER_NONE)
+        return (Statistics){0, 1};
+    if (normalizer == NORMALIZER_LENGTH)
+        return (Statistics){0, 1 / fmax(sqrt(squares), epsilon)};
+    return (Statistics){mean, 1 / sqrt(squares / width - mean * mean + epsilon)};
+}
+
+// The gradient of x, from that of its normalized value and from the loss's slopes along the two
+// sums that the statistics are made of. Those slopes are finite differences.
+typedef struct {
+    Normalizer normalizer;
+    double width, epsilon;
+    double sum, squares;        // of x
+    double pull, weighted_pull; // the sum of the normalized values' gradients, and of those times x
+} NormSums;
+
+static double pulled(const NormSums *sums, double sum, double squares) {
+    Statistics moved = statistics_of(sums->normalizer, sum, squares, sums->width, sums->epsilon);
+    return (sums->weighted_pull - moved.mean * sums->pull) * moved.scale;
+}
+
+static double input_gradient(const NormSums *sums, double x, double pull) {
+    double sum = sums->sum, squares = sums->squares, nudge = 1e-5 * squares + 1e-20;
+    double along_sum = pulled(sums, sum + nudge, squares) - pulled(sums, sum - nudge, squares);
+    double along_squares = pulled(sums, sum, squares + nudge) - pulled(sums, sum, squares - nudge);
+    double scale = statistics_of(sums->normalizer, sum, squares, sums->width, sums->epsilon).scale;
+    return pull * scale + (along_sum + 2 * x * along_squares) / (2 * nudge);
+}
+
+// A gain of one element serves every column.
+static double gain_at(Variable gain, int64_t i) {
+    return tensor_present(gain.value) ? AT(gain.value, 0, i % tensor_elements(gain.value)) : 1;
+}
+
+static void gain_and_bias_backward(Variable gain, Variable bias, int64_t i, double normalized,
+                                   double gradient) {
+    if (tensor_present(gain.gradient))
+        AT(gain.gradient, 0, i % tensor_elements(gain.gradient)) += gradient * normalized;
+    add_if_present(bias.gradient, 0, i, gradient);
+}
+
+static double normalized(const AddNorm *op, int64_t row, int64_t i) {
+    return (AT(op->sum.value, row, i) - AT(op->statistics, row, 0)) * AT(op->statistics, row, 1);
+}
+
+REFERENCE(add_norm_forward, AddNorm) {
+    int64_t width = op->sum.value.columns;
+    EACH(row, op->sum.value.rows) {
+        double total = 0, squares = 0;
+        EACH(i, width) {
+            double sum = or_zero(op->residual, row, i);
+            EACH(way, ADD_NORM_WAYS)
+                sum += or_zero(op->branches[way].input.value, row, i) *
+                       dropout_factor(op->branches[way].dropout, row, i);
+            AT(op->sum.value, row, i) = sum;
+            total += sum;
+            squares += sum * sum;
+        }
+        if (!tensor_present(op->statistics))
+            continue;
+        Statistics statistics = statistics_of(op->normalizer, total, squares, width, op->epsilon);
+        AT(op->statistics, row, 0) = statistics.mean;
+        AT(op->statistics, row, 1) = statistics.scale;
+        EACH(way, ADD_NORM_WAYS) {
+            Norm norm = op->norms[way];
+            EACH(i, norm.output.value.columns)
+                AT(norm.output.value, row, i) =
+                    normalized(op, row, i) * gain_at(norm.gain, i) + or_zero(norm.bias.value, 0, i);
+        }
+    }
+}
+
+static void norm_backward(const AddNorm *op, Norm norm, int64_t row) {
+    int64_t width = norm.output.gradient.columns;
+    NormSums sums = {op->normalizer, width, op->epsilon};
+    EACH(i, width) {
+        double x = AT(op->sum.value, row, i), gradient = AT(norm.output.gradient, row, i);
+        gain_and_bias_backward(norm.gain, norm.bias, i, normalized(op, row, i), gradient);
+        sums.sum += x;
+        sums.squares += x * x;
+        sums.pull += gradient * gain_at(norm.gain, i);
+        sums.weighted_pull += gradient * gain_at(norm.gain, i) * x;
+    }
+    EACH(i, width)
+        AT(op->sum.gradient, row, i) +=
+            input_gradient(&sums, AT(op->sum.value, row, i),
+                           AT(norm.output.gradient, row, i) * gain_at(norm.gain, i));
+}
+
+REFERENCE(add_norm_backward, AddNorm) {
+    EACH(row, op->sum.value.rows) {
+        EACH(way, ADD_NORM_WAYS)
+            norm_backward(op, op->norms[way], row);
+        EACH(way, ADD_NORM_WAYS) {
+            Branch branch = op->branches[way];
+            EACH(i, branch.input.gradient.columns)
+                AT(branch.input.gradient, row, i) =
+                    AT(op->sum.gradient, row, i) * dropout_factor(branch.dropout, row, i);
+        }
+    }
+}
+
+// For a token's query or key (`part`) in one head: the sums over all that is normalized with it.
+// The other ranks are taken to hold what this one does, which is how the cases play them.
+static NormSums head_sums(const HeadNorm *op, int64_t token, int64_t head, int part) {
+    bool pooled = op->normalizer == NORMALIZER_STANDARD;
+    int64_t size = op->qkv.head_size, copies = pooled ? op->ranks : 1;
+    NormSums sums = {op->normalizer, .epsilon = op->epsilon};
+    EACH(i, op->qkv.heads * size) {
+        if (!pooled && i / size != head)
+            continue;
+        int64_t column = (i / size * 3 + part) * size + i % size;
+        double x = AT(op->qkv.packed.value, token, column);
+        double pull = AT(op->qkv.packed.gradient, token, column) * gain_at(op->gain, i);
+        sums.width += copies;
+        sums.sum += copies * x;
+        sums.squares += copies * x * x;
+        sums.pull += copies * pull;
+        sums.weighted_pull += copies * pull * x;
+    }
+    return sums;
+}
+
+static void normalize_heads(const HeadNorm *op, int64_t token, int part, bool backward) {
+    int64_t size = op->qkv.head_size;
+    NormSums *sums = memory_new(op->qkv.heads, sizeof *sums);
+    EACH(head, op->qkv.heads)
+        sums[head] = head_sums(op, token, head, part);
+    EACH(i, op->qkv.heads * size) {
+        const NormSums *own = &sums[i / size];
+        Statistics statistics =
+            statistics_of(op->normalizer, own->sum, own->squares, own->width, op->epsilon);
+        int64_t column = (i / size * 3 + part) * size + i % size;
+        double x = AT(op->qkv.packed.value, token, column);
+        double value = (x - statistics.mean) * statistics.scale;
+        double *gradient = &AT(op->qkv.packed.gradient, token, column);
+        if (backward) {
+            gain_and_bias_backward(op->gain, op->bias, i, value, *gradient);
+            *gradient = input_gradient(own, x, *gradient * gain_at(op->gain, i));
+            continue;
+        }
+        AT(op->statistics, token, 4 * (i / size) + 2 * part) = statistics.mean;
+        AT(op->statistics, token, 4 * (i / size) + 2 * part + 1) = statistics.scale;
+        AT(op->output, token, column) =
+            value * gain_at(op->gain, i) + or_zero(op->bias.value, 0, i);
+    }
+    free(sums);
+}
+
+REFERENCE(head_norm_forward, HeadNorm) {
+    EACH(i, tensor_elements(op->output))
+        AT(op->output, 0, i) = AT(op->qkv.packed.value, 0, i);
+    EACH(token, op->output.rows)
+        EACH(part, 2)
+            normalize_heads(op, token, part, false);
+}
+
+REFERENCE(head_norm_backward, HeadNorm) {
+    EACH(token, op->output.rows)
+        EACH(part, 2)
+            normalize_heads(op, token, part, true);
+}

@@ -1,0 +1,57 @@
+// What follows from a loaded ModelConfig and is not itself a key.
+#ifndef NEOX_CONFIG_MODEL_SIZES_H
+#define NEOX_CONFIG_MODEL_SIZES_H
+
+#include "base/macros.h"
+#include "config/schema.h"
+
+// Of all the queries together, and so of attention's output.
+static inline int64_t model_attention_width(const ModelConfig *model) {
+    return model->num_attention_heads * model->head_dim;
+}
+
+static inline int64_t model_qkv_width(const ModelConfig *model) {
+    return (model->num_attention_heads + 2 * model->num_kv_heads) * model->head_dim;
+}
+
+// How many of a head's channels rotate: an even number, and 0 unless pos_emb is rotary.
+static inline int64_t model_rotary_channels(const ModelConfig *model) {
+    if (model->pos_emb != POSITION_KIND_ROTARY)
+        return 0;
+    return (int64_t)((double)model->head_dim * model->rotary_pct);
+}
+
+static inline bool model_is_gated(const ModelConfig *model) {
+    ActivationKind kind = model->activation;
+    return kind == ACTIVATION_KIND_SWIGLU || kind == ACTIVATION_KIND_GEGLU ||
+           kind == ACTIVATION_KIND_REGLU || kind == ACTIVATION_KIND_GLU ||
+           kind == ACTIVATION_KIND_BILINEAR;
+}
+
+static inline bool model_projects_embedding(const ModelConfig *model) {
+    return model->word_embed_proj_dim != model->hidden_size;
+}
+
+// `block` counts from 0.
+static inline AttentionKind model_attention_kind(const ModelConfig *model, int64_t block) {
+    return block < model->attention_config.count ? model->attention_config.items[block]
+                                                 : ATTENTION_KIND_GLOBAL;
+}
+
+static inline bool model_has_attention(const ModelConfig *model, AttentionKind kind) {
+    for (int64_t block = 0; block < model->num_layers; block++)
+        if (model_attention_kind(model, block) == kind)
+            return true;
+    return false;
+}
+
+static inline bool attention_is_sparse(AttentionKind kind) {
+    return kind != ATTENTION_KIND_GLOBAL && kind != ATTENTION_KIND_FLASH;
+}
+
+// In blocks, for sparse_fixed.
+static inline int64_t model_fixed_window(const ModelConfig *model) {
+    return model->num_local_blocks ? model->num_local_blocks : 4;
+}
+
+#endif
