@@ -1,4 +1,4 @@
-// What the rules in rules.c, model_rules.c and layout.c are written with. Internal to config/.
+// What the rules in rules.c, *_rules.c and layout.c are written with. Internal to config/.
 #ifndef NEOX_CONFIG_RULES_H
 #define NEOX_CONFIG_RULES_H
 
@@ -27,6 +27,7 @@ void derive(Draft *draft, const char *key, int64_t value, const char *rule, cons
 void note_unused(Draft *draft, const char *key);
 
 void derive_model(Draft *draft);
+void derive_data(Draft *draft);
 void derive_layout(Draft *draft, ConfigPurpose purpose);
 
 #endif
