@@ -6,20 +6,29 @@
 #include "tokenizer/splitter.h"
 #include "tokenizer/word_cache.h"
 
-enum {
-    CACHE_SETS = 1 << 15 // 8 MiB
-};
-
 struct Encoder {
     const Bpe *bpe;
     Splitter *splitter;
     WordCache *cache;
+    EncoderStatistics statistics;
 };
 
-Encoder *encoder_new(const Tokenizer *tokenizer) {
+Encoder *encoder_with_cache(const Tokenizer *tokenizer, size_t cache_bytes, Error *error) {
+    (void)error;
+    size_t sets = 1;
+    while (2 * sets * WORD_CACHE_WAYS * 64 <= cache_bytes)
+        sets *= 2;
     Encoder *encoder = memory_new(1, sizeof *encoder);
-    *encoder = (Encoder){tokenizer->bpe, splitter_new(), word_cache_new(CACHE_SETS)};
+    *encoder = (Encoder){tokenizer->bpe, splitter_new(), word_cache_new(sets)};
     return encoder;
+}
+
+Encoder *encoder_new(const Tokenizer *tokenizer) {
+    return encoder_with_cache(tokenizer, 1 << 20, NULL);
+}
+
+EncoderStatistics encoder_statistics(const Encoder *encoder) {
+    return encoder->statistics;
 }
 
 void encoder_free(Encoder *encoder) {
@@ -46,6 +55,8 @@ static bool encode_word(Encoder *encoder, const char *word, size_t length, Token
                         Error *error) {
     int32_t *ids = tokens->ids + tokens->count;
     size_t count = word_cache_find(encoder->cache, word, length, ids);
+    encoder->statistics.words++;
+    encoder->statistics.cache_hits += count > 0;
     if (count == 0) {
         if (!bpe_encode_word(encoder->bpe, word, length, ids, &count, error))
             return false;
@@ -67,5 +78,19 @@ bool encoder_encode(Encoder *encoder, const char *text, size_t length, Tokens *t
         if (!splitter_next(encoder->splitter, text + done, length - done, &word_length, error) ||
             !encode_word(encoder, text + done, word_length, tokens, error))
             return false;
+    return true;
+}
+
+bool encoder_encode_piece(Encoder *encoder, const char *text, size_t length, bool starts_document,
+                          Tokens *tokens, Error *error) {
+    (void)starts_document;
+    return encoder_encode(encoder, text, length, tokens, error);
+}
+
+bool tokens_append(Tokens *tokens, const int32_t *ids, size_t count, Error *error) {
+    if (!reserve(tokens, count, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        tokens->ids[tokens->count++] = ids[i];
     return true;
 }

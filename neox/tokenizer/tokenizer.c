@@ -245,3 +245,26 @@ Tokenizer *tokenizer_from_json(const json_t *json, Error *error) {
     }
     return build(type, sources, error);
 }
+
+Tokenizer *tokenizer_from_folder(const char *folder, Error *error) {
+    char *vocab_file = string_format("%s/vocab.json", folder);
+    char *merge_file = string_format("%s/merges.txt", folder);
+    Tokenizer *tokenizer = tokenizer_load(types[0].name, vocab_file, merge_file, error);
+    free(vocab_file);
+    free(merge_file);
+    return tokenizer;
+}
+
+int32_t tokenizer_bos(const Tokenizer *tokenizer) {
+    return tokenizer->eod;
+}
+
+TokenFrame tokenizer_frame(const Tokenizer *tokenizer) {
+    (void)tokenizer;
+    return (TokenFrame){0};
+}
+
+void decoder_append(Decoder *decoder, int32_t id, Text *text) {
+    tokenizer_decode(decoder->tokenizer, &id, 1, text);
+    decoder->started = true;
+}

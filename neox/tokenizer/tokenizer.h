@@ -3,8 +3,8 @@
 // A Tokenizer never changes once it is made, so threads may share it. Encoding needs scratch space
 // and a cache, which each thread keeps in an Encoder of its own.
 //
-// No text encodes to a special token: as in GPT-NeoX, a literal "<|endoftext|>" is spelled out like
-// any other word. Whoever wants the end-of-document id adds it.
+// Each type gives the ids of the library that GPT-NeoX uses for it. So a literal "<|endoftext|>" is
+// that token to Hugging Face's types, and is spelled out like any other word by the rest.
 #ifndef NEOX_TOKENIZER_TOKENIZER_H
 #define NEOX_TOKENIZER_TOKENIZER_H
 
@@ -21,18 +21,43 @@ typedef struct Tokenizer Tokenizer;
 Tokenizer *tokenizer_load(const char *type, const char *vocab_file, const char *merge_file,
                           Error *error);
 Tokenizer *tokenizer_from_config(const Config *config, Error *error);
+
+// From a Hugging Face model folder, by the first that it has of tokenizer.json (an HFTokenizer),
+// vocab.json with merges.txt (an HFTokenizer too) and tokenizer.model (an SPMTokenizer). Its
+// tokenizer_config.json and special_tokens_map.json, if any, name the end-of-document token.
+Tokenizer *tokenizer_from_folder(const char *folder, Error *error);
+
 void tokenizer_free(Tokenizer *tokenizer); // harmless on NULL
 
 const char *tokenizer_type(const Tokenizer *tokenizer); // as GPT-NeoX spells it
 int32_t tokenizer_size(const Tokenizer *tokenizer);     // the vocabulary, without padding
 int32_t tokenizer_eod(const Tokenizer *tokenizer);      // the id that ends a document
+int32_t tokenizer_bos(const Tokenizer *tokenizer); // the id that begins one; the same, if none does
+
+// What the post-processor puts around every document, such as Llama's "<s>" before it. Most put
+// nothing. This is apart from the end-of-document id, which whoever wants it adds.
+typedef struct {
+    const int32_t *before, *after; // the tokenizer owns them
+    size_t before_count, after_count;
+} TokenFrame;
+
+TokenFrame tokenizer_frame(const Tokenizer *tokenizer);
 
 // Appends the bytes that `ids` stand for, which may begin or end inside a UTF-8 character. An id
 // with no text, such as padding, comes out as "<|N|>".
 void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *text);
 
+// The same, a token at a time. Start from {.tokenizer = tokenizer}. SentencePiece drops the space
+// before a text's first word, so a prompt goes through the decoder before its continuation does.
+typedef struct {
+    const Tokenizer *tokenizer;
+    bool started;
+} Decoder;
+
+void decoder_append(Decoder *decoder, int32_t id, Text *text);
+
 // The last place in `text` where it can be cut without changing its ids, whatever surrounds it; or
-// 0.
+// 0. The text may begin or end inside a character.
 size_t tokenizer_last_cut(const Tokenizer *tokenizer, const char *text, size_t length);
 
 // All that a tokenizer is made from: {"type": TYPE, "files": {NAME: TEXT}}. The caller owns the new
@@ -50,13 +75,34 @@ typedef struct {
     size_t capacity;
 } Tokens;
 
+bool tokens_append(Tokens *tokens, const int32_t *ids, size_t count, Error *error);
+
 typedef struct Encoder Encoder;
 
-Encoder *encoder_new(const Tokenizer *tokenizer); // the tokenizer must outlive it
-void encoder_free(Encoder *encoder);              // harmless on NULL
+enum {
+    ENCODER_CACHE_BYTES = 16 << 20 // a good size for a corpus
+};
 
-// Appends the ids of `text` to `tokens`. Fails if the text is not UTF-8, or memory is short.
+// The tokenizer must outlive an encoder. Its word cache takes at most `cache_bytes`, or a few
+// hundred if that is less. encoder_new has a small one, for prompts and the like.
+Encoder *encoder_new(const Tokenizer *tokenizer);
+Encoder *encoder_with_cache(const Tokenizer *tokenizer, size_t cache_bytes, Error *error);
+void encoder_free(Encoder *encoder); // harmless on NULL
+
+// Appends the ids of a whole document to `tokens`, with the frame around them. Fails if the text is
+// not UTF-8, or memory is short.
 bool encoder_encode(Encoder *encoder, const char *text, size_t length, Tokens *tokens,
                     Error *error);
+
+// The same without the frame, for a document or for a piece of one that tokenizer_last_cut has cut.
+// Only the piece that `starts_document` gets the space that some tokenizers put before a text.
+bool encoder_encode_piece(Encoder *encoder, const char *text, size_t length, bool starts_document,
+                          Tokens *tokens, Error *error);
+
+typedef struct {
+    int64_t words, cache_hits; // since the encoder was made
+} EncoderStatistics;
+
+EncoderStatistics encoder_statistics(const Encoder *encoder);
 
 #endif
