@@ -3,6 +3,7 @@
 # make test       the tests
 # make test-peers comparisons with PyTorch and Hugging Face
 # make bench      speed and memory beside PyTorch
+# make fuzz       the readers of files under libFuzzer; FUZZ=name, FUZZ_SECONDS=n
 # make gpu-check  everything that needs a real GPU, in one report
 # make bundle     a folder that takes neox and that check to another machine
 # make lint       formatting, linters and types; docs/internals.md lists the other checks
@@ -44,6 +45,7 @@ include neox/backend/cpu/rules.mk
 include neox/backend/cuda/rules.mk
 include neox/comm/rules.mk
 include tests/rules.mk
+include tests/fuzz/rules.mk
 include tests/cuda_sim.mk
 include tools/gpu.mk
 

@@ -33,6 +33,9 @@ lint    clang-format     program  clang-format
 lint    clang-tidy       program  clang-tidy
 lint    libomp-dev       package  libomp-dev
 lint    shellcheck       program  shellcheck
+fuzz    clang            program  clang
+fuzz    libclang-rt-dev  package  libclang-rt-dev
+fuzz    libomp-dev       package  libomp-dev
 arm     gcc-aarch64-linux-gnu  program  aarch64-linux-gnu-gcc
 arm     libc6-dev-arm64-cross  file     /usr/aarch64-linux-gnu/include/stdio.h
 arm     qemu-user        program  qemu-aarch64
