@@ -21,12 +21,31 @@ MODELS = {
     "tied": AWKWARD | {"pos_emb": "learned"},
     "untied": AWKWARD | {"no_weight_tying": True, "gpt_j_residual": True, "rotary_pct": 0.5},
 }
+# Between them, every option of the model that a layout could get wrong.
+BRIEF = AWKWARD | {"train_iters": 6, "eval_interval": 6, "eval_iters": 1, "init_method_std": 0.1}
+RICH_MODELS = {
+    "llama": BRIEF
+    | {"norm": "rmsnorm", "activation": "swiglu", "num_kv_heads": 2, "head_dim": 10}
+    | {"pos_emb": "rpe", "rpe_num_buckets": 70, "sliding_window_width": 9, "z_loss": 0.01}
+    | {"reset_attention_mask": True, "use_bias_in_final_linear": True},
+    "opt": BRIEF
+    | {"post_norm": True, "word_embed_proj_dim": 20, "pos_emb": "learned", "opt_pos_emb_offset": 2}
+    | {"use_qk_layernorm": True, "attention_config": [[["bigbird"], "all"]]}
+    | {"sparsity_config": {"block": 2, "different_layout_per_head": True}},
+    "scaled": BRIEF
+    | {"norm": "scalenorm", "use_qk_layernorm": True, "pos_emb": "alibi", "activation": "geglu"}
+    | {"gpt_j_residual": True, "gpt_j_tied": True, "hidden_dropout": 0}
+    | {"optimizer": {"type": "SGD", "params": {"lr": 0.3, "momentum": 0.5}}},
+    "bare": BRIEF
+    | {"norm": "non_parametric_layernorm", "pos_emb": "sinusoidal", "post_norm": True}
+    | {"hidden_dropout": 0, "optimizer": {"type": "SGD", "params": {"lr": 0.3}}},
+}
 
 
 def layout(name):
     """The keys for a name such as "tp2 pp2 dp2 zero1 sp"."""
     words = {word: int(number or 1) for word, number in re.findall(r"([a-z]+)(\d*)", name)}
-    assert set(words) <= {"tp", "pp", "dp", "chunks", "zero", "sp", "offload", "recompute", "micro"}
+    assert set(words) <= set("tp pp dp chunks zero groups sp offload recompute micro".split())
     tensor, stages = words.get("tp", 1), words.get("pp", 1)
     keys = {
         "num_gpus": tensor * stages * words.get("dp", 1),
@@ -34,7 +53,8 @@ def layout(name):
         "pipe_parallel_size": stages,
         "virtual_pipe_size": words.get("chunks", 1),
         "sequence_parallel": "sp" in words,
-        "zero_optimization": {"stage": words.get("zero", 0), "cpu_offload": "offload" in words},
+        "zero_optimization": {"stage": words.get("zero", 0), "cpu_offload": "offload" in words}
+        | {"mics_shard_size": words.get("groups", -1)},
         "checkpoint_activations": "recompute" in words,
         "checkpoint_num_layers": words.get("recompute", 1),
     }

@@ -4,9 +4,17 @@
 
 #include "comm/transport.h"
 
+Layout layout_of(const ParallelConfig *parallel) {
+    return (Layout){parallel->model_parallel_size, parallel_stages(parallel),
+                    parallel_replicas(parallel),
+                    parallel->zero_stage > 0 ? max_i64(parallel->mics_shard_size, 0) : 0};
+}
+
 Comm comm_describe(Backend *backend, Layout layout, int rank) {
     int per_stage = layout.data * layout.tensor, stage = rank / per_stage;
     int tensor_rank = rank % layout.tensor, data_rank = rank % per_stage / layout.tensor;
+    int shards = layout.shards ? layout.shards : layout.data;
+    int shard = data_rank % shards, copy = data_rank / shards;
     bool at_an_end = layout.pipeline > 1 && (stage == 0 || stage == layout.pipeline - 1);
     return (Comm){
         backend,
@@ -15,6 +23,8 @@ Comm comm_describe(Backend *backend, Layout layout, int rank) {
             [GROUP_TENSOR] = {tensor_rank, layout.tensor, rank - tensor_rank},
             [GROUP_PIPELINE] = {stage, layout.pipeline, rank % per_stage},
             [GROUP_DATA] = {data_rank, layout.data, rank - data_rank * layout.tensor},
+            [GROUP_SHARDS] = {shard, shards, rank - shard * layout.tensor},
+            [GROUP_COPIES] = {copy, layout.data / shards, rank - copy * shards * layout.tensor},
             [GROUP_ENDS] =
                 at_an_end ? (Group){stage > 0, 2, rank % per_stage} : (Group){0, 1, rank},
         },

@@ -7,19 +7,25 @@
 #define NEOX_COMM_COMM_H
 
 #include "backend/backend.h"
+#include "config/config.h"
 
 // rank = (stage * data + data rank) * tensor + tensor rank, so that a machine's ranks share
 // tensors.
 typedef struct {
     int tensor, pipeline, data;
+    int shards; // how many neighbouring data ranks divide the state among them; 0 for all
 } Layout;
+
+Layout layout_of(const ParallelConfig *parallel);
 
 typedef enum {
     GROUP_WORLD,
     GROUP_TENSOR,
     GROUP_PIPELINE,
     GROUP_DATA,
-    GROUP_ENDS, // the first and the last stage; a stage between them is alone
+    GROUP_SHARDS, // the data ranks that divide the state
+    GROUP_COPIES, // the data ranks that have the same share of it
+    GROUP_ENDS,   // the first and the last stage; a stage between them is alone
     GROUP_COUNT
 } GroupKind;
 

@@ -206,5 +206,10 @@ void derive_layout(Draft *draft, ConfigPurpose purpose) {
     int64_t data = parallel->global_num_gpus ? check_layout(draft, ranks_key) : 0;
     if (data)
         derive_batch(draft, data);
+    if (parallel->zero_stage == 0)
+        note_unused(draft, "zero_optimization.mics_shard_size");
+    else if (parallel->mics_shard_size > 0 && data % parallel->mics_shard_size)
+        draft_reject(draft, "zero_optimization.mics_shard_size",
+                     "give a divisor of the %" PRId64 " data-parallel ranks, or remove it", data);
     check_tensor_parallelism(draft);
 }

@@ -185,6 +185,7 @@ groups:
     model_parallel_size: {type: int, default: 1, min: 1, max: 4096, help: Ranks that share each layer's tensors.}
     sequence_parallel: {type: bool, default: false, help: Those ranks also divide the residual stream by token.}
     zero_optimization.stage: {field: zero_stage, alias: zero_stage, type: int, default: 0, min: 0, max: 3, help: "What data-parallel ranks divide: from 1 the optimizer's state, from 2 gradients, at 3 weights."}
+    zero_optimization.mics_shard_size: {field: mics_shard_size, type: int, default: -1, min: -1, max: 65536, help: "Hybrid sharding: ZeRO divides within groups of this many data-parallel ranks. -1 is all of them."}
     zero_optimization.cpu_offload: {field: cpu_offload, type: bool, default: false, help: Keep the optimizer's state in host memory instead of on the GPU.}
     zero_optimization.offload_optimizer.device: {field: offload_device, type: OffloadDevice, default: none, help: cpu is another way to say cpu_offload.}
 

@@ -47,6 +47,8 @@ static void print_layout(const Engine *engine) {
                     groups[GROUP_PIPELINE].size, groups[GROUP_DATA].size);
     if (groups[GROUP_DATA].size > 1)
         text_printf(&line, ", ZeRO stage %d", engine->store.stage);
+    if (engine->store.stage > 0 && groups[GROUP_COPIES].size > 1)
+        text_printf(&line, " within groups of %d", groups[GROUP_SHARDS].size);
     if (parallel->sequence_parallel && groups[GROUP_TENSOR].size > 1)
         text_printf(&line, ", sequence parallel");
     if (engine->optimizer.offloaded)

@@ -65,10 +65,7 @@ static bool allocate(Run *run, Error *error) {
 }
 
 static bool open_engine(Run *run, Error *error) {
-    const ParallelConfig *parallel = &run->config->parallel;
-    Layout layout = {parallel->model_parallel_size, parallel_stages(parallel),
-                     parallel_replicas(parallel)};
-    run->comm = comm_describe(run->backend, layout, job()->rank);
+    run->comm = comm_describe(run->backend, layout_of(&run->config->parallel), job()->rank);
     if (!comm_connect(&run->comm, error))
         return false;
     engine_create(&run->engine, run->config, &run->comm,

@@ -9,14 +9,16 @@ static const Comm *comm_of(const Store *store) {
 }
 
 Store store_create(const Shards *shards, Model *model, int64_t zero_stage) {
-    Group data = model->settings.comm->groups[GROUP_DATA];
-    Store store = {shards, model, data.size > 1 ? (int)zero_stage : 0,
+    const Group *groups = model->settings.comm->groups;
+    Group data = groups[GROUP_DATA], sharers = groups[GROUP_SHARDS], copies = groups[GROUP_COPIES];
+    Store store = {shards, model, sharers.size > 1 ? (int)zero_stage : 0,
                    memory_new(shards->unit_count, sizeof(StoredUnit))};
     for (int64_t i = 0; i < shards->unit_count; i++) {
         const Unit *unit = &shards->units[i];
-        Span share = span_share(unit->extent, data.rank, data.size);
         store.units[i] = (StoredUnit){
-            unit, share, store.stage > 0 ? share : (Span){0, unit->extent},
+            unit, span_share(unit->extent, sharers.rank * copies.size + copies.rank, data.size),
+            store.stage > 0 ? span_share(unit->extent, sharers.rank, sharers.size)
+                            : (Span){0, unit->extent},
             .buffer = unit->is_vocabulary ? BUFFER_VOCABULARY : unit->shards->layer % 2};
     }
     return store;
@@ -104,8 +106,8 @@ static void start_gathering(Store *store, const StoredUnit *unit) {
     if (buffer->holder == unit)
         return;
     buffer->holder = unit;
-    buffer->ticket = comm_start(
-        comm_of(store), (Collective){ALL_GATHER, GROUP_DATA, unit->whole.value, unit->kept.value});
+    buffer->ticket = comm_start(comm_of(store), (Collective){ALL_GATHER, GROUP_SHARDS,
+                                                             unit->whole.value, unit->kept.value});
 }
 
 static void gather_weights(Store *store, LayerStep step, const LayerStep *next) {
@@ -129,7 +131,7 @@ static void drain(Store *store, Buffer *buffer) {
         return;
     const Comm *comm = comm_of(store);
     comm_wait(comm, buffer->ticket);
-    Accumulate sum = {unit->kept.gradient, comm_share(comm, GROUP_DATA, unit->whole.gradient)};
+    Accumulate sum = {unit->kept.gradient, comm_share(comm, GROUP_SHARDS, unit->whole.gradient)};
     comm->backend->run->accumulate(comm->backend, &sum);
     buffer->holder = NULL;
 }
@@ -147,7 +149,7 @@ void store_before_step(Store *store, LayerStep step, const LayerStep *next) {
 static void start_reducing(Store *store, const StoredUnit *unit) {
     CollectiveKind kind = store->stage == 0 ? ALL_REDUCE : REDUCE_SCATTER;
     store->last_reduction =
-        comm_start(comm_of(store), (Collective){kind, GROUP_DATA, unit->whole.gradient});
+        comm_start(comm_of(store), (Collective){kind, GROUP_SHARDS, unit->whole.gradient});
     if (store->stage >= 2) {
         store->gradient_buffers[unit->buffer].holder = unit;
         store->gradient_buffers[unit->buffer].ticket = store->last_reduction;
@@ -209,9 +211,11 @@ void store_complete_gradients(Store *store) {
     for (int buffer = 0; buffer < BUFFER_COUNT; buffer++)
         drain(store, &store->gradient_buffers[buffer]);
     for (const StoredUnit *unit = store->units; unit < store->units + store->shards->unit_count;
-         unit++)
+         unit++) {
+        comm_run(comm_of(store), (Collective){ALL_REDUCE, GROUP_COPIES, unit->kept.gradient});
         for (int i = 0; i < unit->unit->count; i++)
             complete_shard(store, unit, &unit->unit->shards[i]);
+    }
     if (tensor_present(store->shared_gradient))
         complete_shared_table(store);
 }
@@ -222,7 +226,7 @@ void store_publish_weights(Store *store) {
     for (const StoredUnit *unit = store->units; unit < store->units + store->shards->unit_count;
          unit++) {
         if (store->stage == 1 || store->stage == 2)
-            comm_run(comm_of(store), (Collective){ALL_GATHER, GROUP_DATA, unit->whole.value});
+            comm_run(comm_of(store), (Collective){ALL_GATHER, GROUP_SHARDS, unit->whole.value});
         if (store->stage == 1)
             backend_clear(comm_of(store)->backend, unit->whole.gradient);
     }

@@ -4,6 +4,9 @@
 // others' shares: at 0 everything; from 1 not the optimizer's state; from 2 not the gradients; and
 // at 3 not the weights. What it does not keep passes through a few buffers, a unit at a time, while
 // the layer next to it computes. A unit is also the bucket in which gradients are reduced.
+//
+// With hybrid sharding, that happens within each GROUP_SHARDS, and once a step the groups add up
+// what they have kept.
 #ifndef NEOX_TRAIN_STORE_H
 #define NEOX_TRAIN_STORE_H
 
@@ -25,8 +28,8 @@ enum {
 
 struct StoredUnit {
     const Unit *unit;
-    Span share;     // this data rank's
-    Span updated;   // by this rank's optimizer: its share, or at stage 0 everything
+    Span share;     // which this data rank alone counts and saves
+    Span updated;   // by this rank's optimizer: its group's share, or at stage 0 everything
     Variable whole; // as the model sees it
     Variable kept;  // the `updated` part, which is always there
     int buffer;
@@ -35,7 +38,7 @@ struct StoredUnit {
 typedef struct {
     const Shards *shards;
     Model *model;
-    int stage; // 0 if there is only one data rank
+    int stage; // 0 if there is no rank to share with
     StoredUnit *units;
     Buffer weight_buffers[BUFFER_COUNT], gradient_buffers[BUFFER_COUNT];
     Ticket last_reduction;

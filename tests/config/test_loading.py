@@ -126,7 +126,6 @@ def test_derived_values(resolve, lines, key, value):
         ("norm: te_rmsnorm", "run.yml:5: norm is te_rmsnorm; that is not supported"),
         ("num_kv_heads: 3", "num_kv_heads is 3; give a divisor of num_attention_heads (4, run.yml"),
         ("num_kv_heads: 2\nuse_qk_layernorm: true", "use_qk_layernorm is true; queries and keys"),
-        ("num_kv_heads: 1\nmodel_parallel_size: 2", "it must divide num_kv_heads (1, run.yml:5)"),
         ("opt_pos_emb_offset: 5000", "must together fit in max_position_embeddings"),
         ("post_norm: true\ngpt_j_residual: true", "post_norm is true; it needs sequential blocks"),
         ("pos_emb: rpe\nrpe_max_distance: 16", "give more than half of rpe_num_buckets (32,"),

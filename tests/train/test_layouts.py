@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from harness import ROOT, neox
-from layouts import MODELS, assert_same_run, layout
+from layouts import MODELS, RICH_MODELS, assert_same_run, layout
 from training import Run, assert_same_bits
 
 
@@ -62,6 +62,27 @@ def test_a_layout_gives_the_run_of_one_process(new_run, references, model, name)
         "--compare",
         *(r.save / "global_step0" for r in (run, references[model])),
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("llama", "tp2 pp2 dp2 zero3 sp chunks3"),
+        ("llama", "dp4 zero2 groups2 micro1"),
+        ("opt", "tp2 pp2 dp2 zero3 sp recompute2"),
+        ("opt", "tp4"),
+        ("scaled", "tp2 pp3"),
+        ("scaled", "dp6 zero3 groups3"),
+        ("bare", "tp2 pp2 sp recompute"),
+        ("bare", "dp4 zero1 groups2 micro3"),
+    ],
+)
+def test_the_model_family_gives_the_run_of_one_process(new_run, model, name):
+    alone, split = new_run(**RICH_MODELS[model]), new_run(**RICH_MODELS[model], exit_interval=4)
+    alone.train(threads=1)
+    assert "warning" not in split.train(threads=1, **layout(name))
+    split.train(threads=1)
+    assert_same_run(split, alone)
 
 
 def test_sequence_parallelism_without_dropout_and_without_leaks(new_run):
