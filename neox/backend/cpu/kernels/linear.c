@@ -1,68 +1,72 @@
-// Linear layers. Each product is cut into blocks of its result, and a block is one call of oneDNN
-// on one thread: the library's own threading would make sums depend on the number of threads.
+// Linear layers. Each product is cut into blocks of its result, and a block is one thread's work: a
+// library's own threading would make sums depend on the number of threads.
 #include "backend/cpu/kernels/column_sums.h"
-#include "backend/cpu/kernels/product.h"
-
-#ifdef NEOX_ONEDNN
-#include <dnnl.h>
-
-enum {
-    ROOM_FLOATS = 0
-};
-
-static bool multiply_block(const Product *block, float *room) {
-    (void)room;
-    Matrix left = block->left, right = block->right;
-    bool left_plain = left.column_stride == 1 && left.row_stride >= block->depth;
-    bool right_plain = right.column_stride == 1 && right.row_stride >= block->columns;
-    return dnnl_sgemm(left_plain ? 'N' : 'T', right_plain ? 'N' : 'T', block->rows, block->columns,
-                      block->depth, 1, left.data, left_plain ? left.row_stride : left.column_stride,
-                      right.data, right_plain ? right.row_stride : right.column_stride,
-                      block->accumulate, block->result.data,
-                      block->result.row_stride) == dnnl_success;
-}
-#else
-// oneDNN has tuned fp32 products for x86 alone, and is large. Without it, ours serve.
-enum {
-    DEPTH_STEP = 256,
-    ROOM_FLOATS = DEPTH_STEP * PANEL,
-};
-
-static bool multiply_block(const Product *block, float *room) {
-    for (int64_t step = 0; step < block->depth; step += DEPTH_STEP) {
-        int64_t depth = min_i64(DEPTH_STEP, block->depth - step);
-        for (int64_t column = 0; column < block->columns; column += PANEL) {
-            int64_t columns = min_i64(PANEL, block->columns - column);
-            Matrix panel = row_major(room, PANEL);
-            copy_matrix(panel, corner(block->right, step, column), depth, columns, PANEL, 1);
-            multiply(&(Product){corner(block->result, 0, column), corner(block->left, 0, step),
-                                panel, block->rows, columns, depth, block->accumulate || step > 0});
-        }
-    }
-    return true;
-}
-#endif
+#include "backend/cpu/kernels/large_product.h"
 
 typedef struct {
     Product whole;
     int64_t block_rows, block_columns, blocks;
 } BlockedProduct;
 
-// Large blocks repack less, and many blocks occupy more threads.
-static BlockedProduct cut_into_blocks(Product whole) {
-    const int64_t largest = 512, smallest = 128, enough = 16;
-    BlockedProduct cut = {whole, largest, largest, 0};
-    for (;;) {
-        cut.blocks =
-            divide_up(whole.rows, cut.block_rows) * divide_up(whole.columns, cut.block_columns);
-        if (cut.blocks >= enough || cut.block_columns == smallest)
-            return cut;
-        if (cut.block_rows == cut.block_columns)
-            cut.block_rows /= 2;
-        else
-            cut.block_columns /= 2;
-    }
+static BlockedProduct cut(Product whole, int64_t rows, int64_t columns) {
+    return (BlockedProduct){whole, rows, columns,
+                            divide_up(whole.rows, rows) * divide_up(whole.columns, columns)};
 }
+
+// docs/performance.md says what this choice rests on.
+#if defined(NEOX_ONEDNN) && LANES == 16
+#include <dnnl.h>
+
+enum {
+    ROOM_FLOATS = 0
+};
+
+static bool multiply_block(const Product *block, const float *bias, float *room) {
+    (void)room;
+    if (bias)
+        copy_matrix(block->result, row_major(bias, 0), block->rows, block->columns, block->columns,
+                    1);
+    Matrix left = block->left, right = block->right;
+    bool left_plain = left.column_stride == 1 && left.row_stride >= block->depth;
+    bool right_plain = right.column_stride == 1 && right.row_stride >= block->columns;
+    return dnnl_sgemm(left_plain ? 'N' : 'T', right_plain ? 'N' : 'T', block->rows, block->columns,
+                      block->depth, 1, left.data, left_plain ? left.row_stride : left.column_stride,
+                      right.data, right_plain ? right.row_stride : right.column_stride,
+                      block->accumulate || bias, block->result.data,
+                      block->result.row_stride) == dnnl_success;
+}
+
+// Large blocks repack less, and many occupy more threads; but their shape orders oneDNN's sums.
+static BlockedProduct cut_into_blocks(const Backend *backend, Product whole) {
+    (void)backend;
+    const int64_t smallest = 128, enough = 16;
+    BlockedProduct blocks = cut(whole, 512, 512);
+    while (blocks.blocks < enough && blocks.block_columns > smallest)
+        blocks = blocks.block_rows == blocks.block_columns
+                     ? cut(whole, blocks.block_rows / 2, blocks.block_columns)
+                     : cut(whole, blocks.block_rows, blocks.block_rows);
+    return blocks;
+}
+#else
+enum {
+    ROOM_FLOATS = LARGE_ROOM_FLOATS
+};
+
+static bool multiply_block(const Product *block, const float *bias, float *room) {
+    multiply_large(block, bias, room);
+    return true;
+}
+
+// Tall blocks repack least, so there are only as many as keep the threads evenly busy.
+static BlockedProduct cut_into_blocks(const Backend *backend, Product whole) {
+    int64_t threads = ((const CpuBackend *)backend)->threads,
+            across = divide_up(whole.columns, LARGE_COLUMNS);
+    int64_t down = min_i64(divide_up(threads > 1 ? 4 * threads : 1, across),
+                           divide_up(whole.rows, 2 * LARGE_STRIP));
+    return cut(whole, round_up(divide_up(whole.rows, down), TILE_ROWS),
+               round_up(divide_up(whole.columns, across), PANEL));
+}
+#endif
 
 typedef struct {
     CpuBackend *cpu;
@@ -71,23 +75,21 @@ typedef struct {
     Scratch scratch;
 } Work;
 
-static void run_block(const Work *work, const BlockedProduct *cut, int64_t index, int thread,
+static void run_block(const Work *work, const BlockedProduct *blocks, int64_t index, int thread,
                       const float *bias) {
-    const Product *whole = &cut->whole;
-    int64_t across = divide_up(whole->columns, cut->block_columns);
-    Range rows = range_of(index / across, cut->block_rows, whole->rows);
-    Range columns = range_of(index % across, cut->block_columns, whole->columns);
+    const Product *whole = &blocks->whole;
+    int64_t across = divide_up(whole->columns, blocks->block_columns);
+    Range rows = range_of(index / across, blocks->block_rows, whole->rows);
+    Range columns = range_of(index % across, blocks->block_columns, whole->columns);
     Product block = {corner(whole->result, rows.first, columns.first),
                      corner(whole->left, rows.first, 0),
                      corner(whole->right, 0, columns.first),
                      rows.count,
                      columns.count,
                      whole->depth,
-                     whole->accumulate || bias};
-    if (bias)
-        copy_matrix(block.result, row_major(bias + columns.first, 0), rows.count, columns.count,
-                    columns.count, 1);
-    if (!multiply_block(&block, scratch_room(work->scratch, thread)))
+                     whole->accumulate};
+    if (!multiply_block(&block, bias ? bias + columns.first : NULL,
+                        scratch_room(work->scratch, thread)))
         work->cpu->product_failed = true;
 }
 
@@ -105,7 +107,7 @@ void KERNEL(linear_forward)(Backend *backend, const Linear *operation) {
                        output.columns,
                        input.columns,
                        false};
-    Work work = {(CpuBackend *)backend, operation, cut_into_blocks(product),
+    Work work = {(CpuBackend *)backend, operation, cut_into_blocks(backend, product),
                  .scratch = scratch_claim(backend, 0, ROOM_FLOATS)};
     run_tasks(backend, work.first.blocks, forward_task, &work);
 }
@@ -149,8 +151,9 @@ void KERNEL(linear_backward)(Backend *backend, const Linear *operation) {
                          out,
                          false};
     int64_t bias_tasks = tensor_present(operation->bias.gradient) ? row_tasks(gradient) : 0;
-    Work work = {(CpuBackend *)backend, operation, cut_into_blocks(for_weight),
-                 cut_into_blocks(for_input), scratch_claim(backend, bias_tasks * out, ROOM_FLOATS)};
+    Work work = {(CpuBackend *)backend, operation, cut_into_blocks(backend, for_weight),
+                 cut_into_blocks(backend, for_input),
+                 scratch_claim(backend, bias_tasks * out, ROOM_FLOATS)};
     run_tasks(backend, work.first.blocks + work.second.blocks + bias_tasks, backward_task, &work);
     add_column_sums(backend, operation->bias.gradient, work.scratch.shared, bias_tasks);
 }
