@@ -25,3 +25,17 @@ bool require_regular_file(const char *path, Error *error) {
         return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
     return S_ISREG(status.st_mode) || fail_input(error, "%s is not a regular file", path);
 }
+
+bool same_folder(const char *a, const char *b) {
+    if (!a || !b)
+        return false;
+    char *real_a = realpath(a, NULL), *real_b = realpath(b, NULL);
+    size_t length_a = strlen(a), length_b = strlen(b);
+    length_a -= length_a > 1 && a[length_a - 1] == '/';
+    length_b -= length_b > 1 && b[length_b - 1] == '/';
+    bool same = real_a && real_b ? strcmp(real_a, real_b) == 0
+                                 : length_a == length_b && strncmp(a, b, length_a) == 0;
+    free(real_a);
+    free(real_b);
+    return same;
+}

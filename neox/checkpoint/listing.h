@@ -20,4 +20,7 @@ void listing_free(Listing *listing);
 // Fails for a pipe, a device or a folder. The first two could keep a reader waiting for ever.
 bool require_regular_file(const char *path, Error *error);
 
+// Either may be missing, so long as both are spelled the same. False if either is NULL.
+bool same_folder(const char *a, const char *b);
+
 #endif

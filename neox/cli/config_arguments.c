@@ -5,6 +5,7 @@
 
 #include "backend/cuda/cuda.h"
 #include "base/memory.h"
+#include "checkpoint/pretrained.h"
 #include "comm/job.h"
 
 // The driver starts threads, which must not be the ones that a signal is delivered to.
@@ -32,6 +33,7 @@ bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Co
     ConfigSources sources = {
         arguments->operands.items,          arguments->operands.count,         overrides, count,
         flag_text(arguments, "--conf-dir"), {job_launched_ranks(), count_gpus}};
+    sources.find_parent = pretrained_find_parent;
     bool ok = config_load(&sources, purpose, config, error);
     free(iteration);
     free(overrides);

@@ -78,6 +78,7 @@ bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *co
     for (size_t i = 0; i < sources->override_count; i++)
         is_whole &= read_override(&draft, sources->overrides[i], root++);
 
+    is_whole = is_whole && inherit_from_load(&draft, sources, purpose);
     read_values(&draft);
     if (is_whole)
         apply_rules(&draft, purpose);
@@ -124,10 +125,18 @@ bool config_set_vocabulary(Config *config, int64_t tokenizer_size, Error *error)
     if (tokenizer_size < 1 || tokenizer_size > largest)
         return fail_input(error, "the tokenizer has %" PRId64 " tokens; it must have 1 to %" PRId64,
                           tokenizer_size, largest);
-    int64_t padded = round_up(tokenizer_size, multiple);
+    bool is_kept = config->record->has_parent;
+    int64_t padded = is_kept ? config->model.padded_vocab_size : round_up(tokenizer_size, multiple);
+    if (tokenizer_size > padded)
+        return fail_input(error,
+                          "the tokenizer has %" PRId64 " tokens, but padded_vocab_size (%s) is "
+                          "%" PRId64 "; use the tokenizer that the model was trained with",
+                          tokenizer_size, config_where(config, "padded_vocab_size"), padded);
     if (padded < config->parallel.model_parallel_size)
         return fail_input(error, "%s: model_parallel_size is larger than the vocabulary; lower it",
                           config_where(config, "model_parallel_size"));
+    if (is_kept)
+        return true;
     Origin *origin = &config->record->origins[index];
     if (origin->where && config->model.padded_vocab_size != padded)
         log_notice("%s: padded_vocab_size has no effect; the tokenizer makes it %" PRId64,

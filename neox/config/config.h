@@ -21,6 +21,8 @@ typedef struct {
     int (*count_gpus)(void);
 } Machine;
 
+typedef struct ParentQuery ParentQuery; // see inherit.h
+
 typedef struct {
     const char *const *files;
     size_t file_count;
@@ -28,6 +30,7 @@ typedef struct {
     size_t override_count;
     const char *folder; // if not NULL, relative file names are found in it
     Machine machine;
+    bool (*find_parent)(ParentQuery *query, Error *error); // if NULL, `load` supplies no keys
 } ConfigSources;
 
 // Decides which keys are required.
@@ -42,7 +45,8 @@ typedef enum {
 bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *config, Error *error);
 void config_free(Config *config); // harmless on {0}
 
-// Derives padded_vocab_size from the number of tokens that the tokenizer has.
+// Derives padded_vocab_size from the number of tokens that the tokenizer has. A model from `load`
+// keeps its own size, which those tokens must fit in.
 bool config_set_vocabulary(Config *config, int64_t tokenizer_size, Error *error);
 
 // Where a key got its value, for messages: "run.yml:12", "command line", "default" or "derived".

@@ -73,6 +73,8 @@ bool draft_close(Draft *draft, Error *error) {
         log_notice("%s: no effect here: %s", draft->name, draft->without_effect.data);
     else if (draft->without_effect.length)
         log_notice("no effect here: %s", draft->without_effect.data);
+    for (size_t i = 0; i < CONFIG_KEY_COUNT; i++)
+        tree_free(&draft->supplied[i]);
     text_free(&draft->problems);
     text_free(&draft->without_effect);
     return count == 0;

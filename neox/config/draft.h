@@ -20,6 +20,7 @@ struct ConfigRecord {
     Origin origins[CONFIG_KEY_COUNT];
     void **blocks; // everything that the Config owns
     size_t block_count;
+    bool has_parent;
 };
 
 // A file's hold on a top-level key.
@@ -35,6 +36,7 @@ typedef struct {
     bool is_stored;   // it was resolved before, perhaps by another version
     Machine machine;
     const Node *given[CONFIG_KEY_COUNT];
+    Node supplied[CONFIG_KEY_COUNT]; // by `load`, or as fine-tuning's defaults
     bool invalid[CONFIG_KEY_COUNT];
     Claim claims[CONFIG_KEY_COUNT]; // a map's is that of its first key
     Text problems;
@@ -69,6 +71,10 @@ Excerpt excerpt_node(const Node *node);
 
 bool merge_document(Draft *draft, const Node *root, const char *name); // false if it is no map
 void merge_override(Draft *draft, const char *key, const Node *value);
+
+// inherit.c. False if `load` was needed and could not be read, which leaves keys unknown.
+
+bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose purpose);
 
 // value.c
 

@@ -24,7 +24,8 @@ void derive(Draft *draft, const char *key, int64_t value, const char *rule, cons
 void note_unused(Draft *draft, const char *key) {
     size_t index = key_index(key);
     const Node *node = draft->given[index];
-    if (node && !draft->is_stored && !value_is_default(&config_keys[index], node))
+    if (node && node != &draft->supplied[index] && !draft->is_stored &&
+        !value_is_default(&config_keys[index], node))
         draft_note_no_effect(draft, key);
 }
 
@@ -121,7 +122,8 @@ static void check_tokenizer(Draft *draft, ConfigPurpose purpose) {
     for (size_t i = 0; i < COUNT_OF(files) && is_valid(draft, "tokenizer_type"); i++) {
         if (draft->config->tokenizer.tokenizer_type == TOKENIZER_TYPE_CHAR_LEVEL)
             note_unused(draft, files[i]);
-        else if (purpose == CONFIG_FOR_TRAIN && !is_given(draft, files[i]))
+        else if (purpose == CONFIG_FOR_TRAIN && !is_given(draft, files[i]) &&
+                 !draft->config->record->has_parent)
             draft_reject(draft, files[i],
                          "GPT2BPETokenizer needs its path; tokenizer_type CharLevelTokenizer "
                          "needs no files");

@@ -96,10 +96,14 @@ static void print_origin(const Config *config, const Origin *origin) {
     if (origin->kind == ORIGIN_FRESH)
         log_info("  start      new weights, from seed %" PRId64, config->training.seed);
     else if (origin->kind == ORIGIN_FINETUNE)
-        log_info("  start      fine-tuning the weights of %s", origin->checkpoint.folder);
+        log_info("  start      fine-tuning the weights of %s", origin->model.folder);
     else
-        log_info("  start      resuming from %s%s", origin->checkpoint.folder,
+        log_info("  start      resuming from %s%s", origin->model.folder,
                  origin->with_optimizer ? "" : ", without the optimizer's state");
+    Text defaults = config_list_finetuning_defaults(config);
+    if (defaults.length)
+        log_info("  defaults   for fine-tuning: %s", defaults.data);
+    text_free(&defaults);
     const char *save = config->checkpoint.save, *log_dir = config->logging.log_dir;
     log_info("  save       %s", save ? save : "nowhere: set save to keep the model");
     if (log_dir)

@@ -4,9 +4,9 @@
 
 #include "config/config.h"
 
-// Fails, naming each key, if the weights would mean something else under `config`.
-bool continuity_of_model(const Config *config, const Config *stored, const char *folder,
-                         Error *error);
+// Fails, naming the key, if ids would mean something else under `config`.
+bool continuity_of_tokenizer(const Config *config, const Config *stored, const char *folder,
+                             Error *error);
 
 // Fails likewise if the stored moments would.
 bool continuity_of_optimizer(const Config *config, const Config *stored, const char *folder,

@@ -2,38 +2,26 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/file.h"
 #include "base/log.h"
-#include "checkpoint/save_folder.h"
+#include "checkpoint/listing.h"
 #include "train/continuity.h"
 
-// Either may be missing, so long as both are spelled the same.
-static bool same_folder(const char *a, const char *b) {
-    if (!a || !b)
-        return false;
-    char *real_a = realpath(a, NULL), *real_b = realpath(b, NULL);
-    size_t length_a = strlen(a), length_b = strlen(b);
-    length_a -= length_a > 1 && a[length_a - 1] == '/';
-    length_b -= length_b > 1 && b[length_b - 1] == '/';
-    bool same = real_a && real_b ? strcmp(real_a, real_b) == 0
-                                 : length_a == length_b && strncmp(a, b, length_a) == 0;
-    free(real_a);
-    free(real_b);
-    return same;
-}
-
 // A checkpoint in `save` comes first: once a run has saved, the same command must continue it.
-static bool locate(const Config *config, char **folder, bool *in_save, Error *error) {
+static bool locate(Origin *origin, const Config *config, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
     bool one_folder = same_folder(keys->save, keys->load);
     if (keys->save) {
         int64_t step = one_folder || !keys->load ? keys->iteration : STEP_LATEST;
-        Resolution found = save_folder_resolve(keys->save, step, folder, error);
-        *in_save = found == RESOLVED_FOUND;
+        Resolution found = pretrained_open(&origin->model, keys->save, step, error);
+        origin->in_save = found == RESOLVED_FOUND;
+        if (origin->model.import)
+            return fail_input(error,
+                              "%s: save: %s holds a model that neox did not save; give save a new "
+                              "folder, and to start from that model set load and finetune: true",
+                              config_where(config, "save"), keys->save);
         if (found != RESOLVED_NOTHING)
-            return *in_save || fail_within(error, "%s: save", config_where(config, "save"));
+            return origin->in_save || fail_within(error, "%s: save", config_where(config, "save"));
     }
     if (!keys->load || (one_folder && !keys->finetune)) {
         const char *key = keys->finetune ? "finetune" : "iteration";
@@ -41,7 +29,7 @@ static bool locate(const Config *config, char **folder, bool *in_save, Error *er
                fail_input(error, "%s: %s needs a checkpoint; set load to a folder that has one",
                           config_where(config, key), key);
     }
-    Resolution found = save_folder_resolve(keys->load, keys->iteration, folder, error);
+    Resolution found = pretrained_open(&origin->model, keys->load, keys->iteration, error);
     if (found == RESOLVED_NOTHING)
         return fail_input(error, "%s: load: %s; correct the path, or to start afresh remove %s",
                           config_where(config, "load"), error->message,
@@ -57,39 +45,28 @@ static bool is_this_run(const CheckpointConfig *keys, const CheckpointConfig *st
            same_folder(keys->load, stored->load);
 }
 
-static bool open_checkpoint(Origin *origin, const char *folder, Config *stored, Error *error) {
-    checkpoint_close(&origin->checkpoint);
-    config_free(stored);
-    char *manifest = string_format("%s/" MANIFEST_NAME, folder);
-    bool ok = checkpoint_open(&origin->checkpoint, folder, error) &&
-              config_from_json(origin->checkpoint.manifest.record.config, manifest, stored, error);
-    free(manifest);
-    return ok;
-}
-
 // `load` asks for something new, and `save` is not empty. Going back to one of its own steps is
 // fine; anything else would write over what is there.
-static bool open_rollback(Origin *origin, const Config *config, Config *stored, Error *error) {
+static bool open_rollback(Origin *origin, const Config *config, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
-    char *parent = string_format("%s/..", keys->load), *folder = NULL;
-    bool ok =
-        !keys->finetune && same_folder(parent, keys->save)
-            ? save_folder_resolve(keys->load, keys->iteration, &folder, error) == RESOLVED_FOUND &&
-                  open_checkpoint(origin, folder, stored, error)
-            : fail_input(
-                  error,
-                  "%s: save: %s holds checkpoints of another run, which starting from %s would "
-                  "overwrite; give save a new folder, or to continue that run remove %s",
-                  config_where(config, "save"), keys->save, keys->load,
-                  keys->finetune ? "load and finetune" : "load");
+    char *parent = string_format("%s/..", keys->load);
+    bool goes_back = !keys->finetune && same_folder(parent, keys->save);
     free(parent);
-    free(folder);
-    return ok;
+    if (!goes_back)
+        return fail_input(
+            error,
+            "%s: save: %s holds checkpoints of another run, which starting from %s would "
+            "overwrite; give save a new folder, or to continue that run remove %s",
+            config_where(config, "save"), keys->save, keys->load,
+            keys->finetune ? "load and finetune" : "load");
+    pretrained_close(&origin->model);
+    return pretrained_open(&origin->model, keys->load, keys->iteration, error) == RESOLVED_FOUND;
 }
 
-static bool check_resume(Origin *origin, Config *config, const Config *stored, Error *error) {
-    const RunRecord *record = &origin->checkpoint.manifest.record;
-    const char *folder = origin->checkpoint.folder;
+static bool check_resume(Origin *origin, Config *config, Error *error) {
+    const RunRecord *record = &origin->model.checkpoint.manifest.record;
+    const Config *stored = &origin->model.config;
+    const char *folder = origin->model.folder;
     if (!counters_from_json(&origin->counters, record->step, record->trainer, error))
         return fail_within(error, "%s/" MANIFEST_NAME, folder);
     // no_load_optim is for how a run starts. When the same command resumes it, the moments are its
@@ -112,37 +89,46 @@ static bool check_resume(Origin *origin, Config *config, const Config *stored, E
     return true;
 }
 
-bool origin_find(Origin *origin, Config *config, const json_t *tokenizer, Error *error) {
+bool origin_find(Origin *origin, const Config *config, Error *error) {
     *origin = (Origin){ORIGIN_FRESH};
-    char *folder = NULL;
-    if (!locate(config, &folder, &origin->in_save, error))
+    const CheckpointConfig *keys = &config->checkpoint;
+    if (!locate(origin, config, error))
         return false;
-    if (!folder)
+    if (!origin->model.folder)
         return true;
+    origin->kind = keys->finetune && !origin->in_save ? ORIGIN_FINETUNE : ORIGIN_RESUME;
+    if (origin->in_save && !is_this_run(keys, &origin->model.config.checkpoint) &&
+        !open_rollback(origin, config, error))
+        return false;
+    return !origin->model.import || keys->finetune ||
+           fail_input(error,
+                      "%s: load: only the weights of %s can be used, so it cannot be resumed; "
+                      "set finetune: true",
+                      config_where(config, "load"), keys->load);
+}
 
-    origin->kind =
-        config->checkpoint.finetune && !origin->in_save ? ORIGIN_FINETUNE : ORIGIN_RESUME;
-    const RunRecord *record = &origin->checkpoint.manifest.record;
-    Config stored = {0};
-    bool ok = open_checkpoint(origin, folder, &stored, error) &&
-              (!origin->in_save || is_this_run(&config->checkpoint, &stored.checkpoint) ||
-               open_rollback(origin, config, &stored, error)) &&
-              continuity_of_model(config, &stored, origin->checkpoint.folder, error) &&
-              (origin->kind == ORIGIN_FINETUNE || check_resume(origin, config, &stored, error));
-    if (ok && record->tokenizer && !json_equal(record->tokenizer, tokenizer))
+bool origin_check(Origin *origin, Config *config, const json_t *tokenizer, Error *error) {
+    const Pretrained *model = &origin->model;
+    if (origin->kind == ORIGIN_FRESH)
+        return true;
+    if ((!model->import &&
+         !continuity_of_tokenizer(config, &model->config, model->folder, error)) ||
+        !pretrained_check(model, config, error) ||
+        (origin->kind == ORIGIN_RESUME && !check_resume(origin, config, error)))
+        return false;
+    const json_t *trained_with = model->checkpoint.manifest.record.tokenizer;
+    if (trained_with && !json_equal(trained_with, tokenizer))
         log_warning("the tokenizer's files differ from those that %s was trained with",
-                    origin->checkpoint.folder);
-    config_free(&stored);
-    free(folder);
-    return ok;
+                    model->folder);
+    return true;
 }
 
 void origin_free(Origin *origin) {
-    checkpoint_close(&origin->checkpoint);
+    pretrained_close(&origin->model);
 }
 
 bool origin_restore(Origin *origin, Engine *engine, Error *error) {
     if (origin->kind == ORIGIN_FRESH)
         return state_initialize(engine, error);
-    return state_load(engine, &origin->checkpoint, origin->with_optimizer, error);
+    return state_load(engine, &origin->model, origin->with_optimizer, error);
 }

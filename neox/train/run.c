@@ -8,17 +8,15 @@
 #include "train/fit.h"
 #include "train/origin.h"
 
-static bool open_data(Run *run, Error *error) {
+static bool open_data(Run *run, const Origin *origin, Error *error) {
     Config *config = run->config;
-    Tokenizer *tokenizer = tokenizer_from_config(config, error);
+    Tokenizer *tokenizer = pretrained_tokenizer(&origin->model, config, error);
     if (!tokenizer)
         return false;
     int64_t vocabulary = tokenizer_size(tokenizer);
     run->tokenizer = tokenizer_to_json(tokenizer);
     run->eod = tokenizer_eod(tokenizer);
     tokenizer_free(tokenizer);
-    if (!config_set_vocabulary(config, vocabulary, error))
-        return false;
     run->loader = loader_open(config, vocabulary, error);
     return run->loader != NULL;
 }
@@ -35,8 +33,8 @@ static bool check_save(const Run *run, Error *error) {
 
 // Everything that a rank can find out by itself.
 static bool open_alone(Run *run, Origin *origin, Error *error) {
-    if (!open_data(run, error) || !origin_find(origin, run->config, run->tokenizer, error) ||
-        !check_save(run, error))
+    if (!origin_find(origin, run->config, error) || !open_data(run, origin, error) ||
+        !origin_check(origin, run->config, run->tokenizer, error) || !check_save(run, error))
         return false;
     run->backend = device_open(run->config, error);
     return run->backend != NULL;
@@ -45,7 +43,8 @@ static bool open_alone(Run *run, Origin *origin, Error *error) {
 // Machines with separate disks, or unlike hardware, could each be content and still not be one run.
 static bool check_alike(const Run *run, const Origin *origin, Error *error) {
     const char *const meanings[] = {"checkpoint", "training data", "kind of device"};
-    int64_t own[] = {origin->kind == ORIGIN_FRESH ? -1 : origin->checkpoint.manifest.record.step,
+    int64_t own[] = {origin->kind == ORIGIN_FRESH ? -1
+                                                  : origin->model.checkpoint.manifest.record.step,
                      loader_size(run->loader, SPLIT_TRAIN).tokens, run->backend->is_gpu};
     int64_t first[] = {own[0], own[1], own[2]};
     job_broadcast(first, sizeof first);

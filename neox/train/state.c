@@ -120,11 +120,11 @@ bool state_initialize(Engine *engine, Error *error) {
     return ok;
 }
 
-bool state_load(Engine *engine, Checkpoint *checkpoint, bool with_optimizer, Error *error) {
+bool state_load(Engine *engine, Pretrained *model, bool with_optimizer, Error *error) {
     Holdings holdings;
     holdings_list(&holdings, engine, false,
                   with_optimizer ? optimizer_state_kinds(engine->optimizer.config) : 1);
-    bool ok = checkpoint_load(checkpoint, &holdings.state, error);
+    bool ok = pretrained_load(model, &holdings.state, error);
     holdings_free(&holdings);
     return ok;
 }

@@ -2,11 +2,12 @@
 #ifndef NEOX_TRAIN_STATE_H
 #define NEOX_TRAIN_STATE_H
 
+#include "checkpoint/pretrained.h"
 #include "train/engine.h"
 
 // After these two, and before the first step, every rank must call state_publish.
 bool state_initialize(Engine *engine, Error *error);
-bool state_load(Engine *engine, Checkpoint *checkpoint, bool with_optimizer, Error *error);
+bool state_load(Engine *engine, Pretrained *model, bool with_optimizer, Error *error);
 
 // Together: gives each rank the weights that others have read or made.
 bool state_publish(Engine *engine, Error *error);

@@ -1,0 +1,46 @@
+// The model that `load` names: one of our checkpoints, a Hugging Face folder, hf:OWNER/NAME, or a
+// checkpoint of GPT-NeoX's. Whoever runs it need not know which.
+//
+//     config_load, with pretrained_find_parent among its sources, fills in the model's keys
+//     pretrained_open_load    opens it, and checks those keys that the config gave itself
+//     pretrained_tokenizer    gives the config's tokenizer, or else the model's
+//     pretrained_load         hands the weights to a ModelState
+#ifndef NEOX_CHECKPOINT_PRETRAINED_H
+#define NEOX_CHECKPOINT_PRETRAINED_H
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/save_folder.h"
+#include "config/inherit.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct {
+    char *folder;
+    Config config;         // as it was saved; of a foreign model, only `model` says anything
+    Checkpoint checkpoint; // if it is ours, else {0}
+    struct Import *import; // if it is not, else NULL
+} Pretrained;
+
+// For ConfigSources. It fetches a model that is not here, unless the purpose is only to show.
+bool pretrained_find_parent(ParentQuery *query, Error *error);
+
+// Reads no tensors. `step` is one of a save folder's, or STEP_LATEST.
+Resolution pretrained_open(Pretrained *model, const char *name, int64_t step, Error *error);
+
+// Opens the config's `load`, which must be set, at its `iteration`; then pretrained_check.
+bool pretrained_open_load(Pretrained *model, const Config *config, Error *error);
+
+void pretrained_close(Pretrained *model); // harmless on {0} and after a failed open
+
+// Fails, naming each key with both its values, if the weights would mean something else under
+// `config`, whose padded_vocab_size is set.
+bool pretrained_check(const Pretrained *model, const Config *config, Error *error);
+
+// The tokenizer that the config names, or else the model's own; `model` may be {0}. It also calls
+// config_set_vocabulary. The caller frees it.
+Tokenizer *pretrained_tokenizer(const Pretrained *model, Config *config, Error *error);
+
+// Checks every tensor's name and shape, then reads the holdings and no more, a chunk at a time.
+// A foreign model has weights alone, so its kind_count is 1.
+bool pretrained_load(Pretrained *model, const ModelState *state, Error *error);
+
+#endif

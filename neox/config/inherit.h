@@ -1,0 +1,32 @@
+// What a config takes from the model that `load` names, and where it may not differ from it.
+#ifndef NEOX_CONFIG_INHERIT_H
+#define NEOX_CONFIG_INHERIT_H
+
+#include "config/config.h"
+
+// config_where's answer for a key that only fine-tuning has a default for.
+#define FINETUNING_DEFAULT "fine-tuning default"
+
+// config/ reads no checkpoints, so it puts this question to ConfigSources' `find_parent`.
+struct ParentQuery {
+    const char *load, *save; // `save` may be NULL
+    int64_t iteration;
+    bool finetune;
+    ConfigPurpose purpose;
+
+    Config parent; // the answer: a stored config, or {0} if the run may start afresh
+};
+
+// Whether the model's shape, and with it the size of its vocabulary, came from `load`.
+bool config_has_parent(const Config *config);
+
+// "seq_length 1024, train_iters 1000", or nothing. The caller frees the text.
+Text config_list_finetuning_defaults(const Config *config);
+
+// A line for each of `keys`, which end with NULL, that differs. The caller frees the text.
+Text config_list_differences(const Config *config, const Config *stored, const char *const *keys);
+
+// Those lines for the keys that decide what a model's weights mean.
+Text config_list_contradictions(const Config *config, const Config *stored);
+
+#endif
