@@ -18,6 +18,11 @@ ANYWHERE int64_t key_column(const Heads *qkv, int64_t key_head) {
     return (key_head * (heads_per_key(qkv) + 2) + heads_per_key(qkv)) * qkv->head_size;
 }
 
+// Where position 0 lies in the cache of a CachedAttention.
+ANYWHERE int64_t cache_row(const Heads *qkv, int64_t lane, int64_t key_head) {
+    return (lane * qkv->key_heads + key_head) * qkv->sequence_length;
+}
+
 // The earliest position that the window and the documents let a token see. Within a sample it never
 // falls from one token to the next.
 ANYWHERE int64_t mask_first_key(const AttentionMask *mask, int64_t token, int64_t position) {

@@ -167,6 +167,19 @@ typedef struct {
     DistanceBias bias;
 } Attention;
 
+// Attention for generation, where each token continues a sequence whose earlier keys and values lie
+// in a lane of the cache. First every token's key and value are put there, at its position; then
+// each attends as in Attention, without dropout. A token whose lane is negative is padding: it
+// leaves the cache alone, and its output is zero.
+typedef struct {
+    Heads qkv;               // sequence_length is that of a lane
+    Tensor lanes, positions; // i32 [tokens, 1]
+    Tensor cache;  // [lanes * key_heads * sequence_length, 2 * head_size]: a key, then its value
+    Tensor output; // [tokens, heads * head_size]
+    AttentionMask mask;
+    DistanceBias bias;
+} CachedAttention;
+
 // How several ranks share an output layer; {0} if one has all of it. For each piece of the tokens,
 // a rank sums up its own logits as a log-sum-exp and the label's logit, or 0 if it does not have
 // the label.
@@ -243,6 +256,7 @@ typedef struct {
     OPERATION(rotary_backward, Rotary)                                                             \
     OPERATION(attention_forward, Attention)                                                        \
     OPERATION(attention_backward, Attention)                                                       \
+    OPERATION(cached_attention, CachedAttention)                                                   \
     OPERATION(output_loss, OutputLoss)                                                             \
     OPERATION(accumulate, Accumulate)                                                              \
     OPERATION(sum_squares, SumSquares)                                                             \

@@ -8,6 +8,7 @@
 #define NEOX_MODEL_MODEL_H
 
 #include "backend/memory_plan.h"
+#include "model/prediction.h"
 #include "model/shards.h"
 #include "model/tables.h"
 
@@ -60,6 +61,8 @@ typedef struct {
     int64_t seed;
     bool sequence_parallel;
     int chunk_count;
+    bool forward_only;       // there are no gradients, and the layers share their activations
+    PredictionLimits limits; // with these it is forward only, and has one sample
 } ModelSettings;
 
 typedef struct {
@@ -68,6 +71,9 @@ typedef struct {
     Chunk *chunks;
     Passing passing;
     Tables tables;
+    Prediction prediction;
+    int64_t length;         // of a sample, or for a model that predicts, of the pass
+    MemoryPlan pass_memory; // where the tensors that depend on that begin
 } Model;
 
 // `slot_counts` has, for each chunk, how many micro-batches it holds at once. What the settings
@@ -76,6 +82,14 @@ Model model_create(ModelSettings settings, const int *slot_counts);
 void model_free(Model *model);
 
 void model_place(Model *model, MemoryPlan *plan);
+
+static inline bool model_predicts(const ModelSettings *settings) {
+    return settings->limits.largest.tokens > 0;
+}
+
+// Lays out a model that predicts for its next pass, in the memory that it has. Only the cache and
+// the tables keep their contents.
+void model_resize(Model *model, PassSize size);
 
 // Says where a unit's weights, and their fp32 gradients, will be whenever they are used.
 void model_bind(Model *model, const Unit *unit, Variable flat);

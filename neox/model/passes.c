@@ -26,9 +26,14 @@ static void block_forward(const Model *model, const Block *block, bool with_outp
     RUN(linear_forward, &block->qkv);
     if (tensor_present(block->qk_norm.output))
         RUN(head_norm_forward, &block->qk_norm);
+    if (tensor_present(block->lookup.output.value))
+        RUN(embedding_forward, &block->lookup);
     if (tensor_present(block->rotary.table))
         RUN(rotary_forward, &block->rotary);
-    RUN(attention_forward, &block->attention);
+    if (tensor_present(block->cached.cache))
+        RUN(cached_attention, &block->cached);
+    else
+        RUN(attention_forward, &block->attention);
     RUN(linear_forward, &block->dense);
     join(model, block->dense.output.value);
 
@@ -93,12 +98,23 @@ static void run_embedding(const Model *model, const Pass *pass, LayerStep step) 
         RUN(embedding_backward, &entrance.words);
         return;
     }
+    if (tensor_present(entrance.lookup.output.value))
+        RUN(embedding_forward, &entrance.lookup);
     RUN(embedding_forward, &entrance.words);
     if (projects) {
         RUN(linear_forward, &entrance.projection);
         RUN(embedding_forward, &entrance.positions);
     }
     join(model, output.value);
+}
+
+static void predict(const Model *model, const Head *head) {
+    if (head->choice.ids.rows == 0)
+        return;
+    RUN(embedding_forward, &head->choice);
+    RUN(linear_forward, &head->logits);
+    comm_run(model->settings.comm,
+             (Collective){ALL_GATHER, GROUP_TENSOR, model->prediction.logits});
 }
 
 // The loss makes its own gradients as it goes, so in training it belongs to the backward pass.
@@ -118,7 +134,9 @@ static void run_head(const Model *model, const Pass *pass, LayerStep step) {
     spread(model, projects ? head.projection.input.value : head.loss.input.value);
     if (projects)
         RUN(linear_forward, &head.projection);
-    if (!pass->training)
+    if (model_predicts(&model->settings))
+        predict(model, &head);
+    else if (!pass->training)
         RUN(output_loss, &head.loss);
 }
 

@@ -7,6 +7,7 @@
 Model model_create(ModelSettings settings, const int *slot_counts) {
     Model model = {settings, memory_new(settings.config->num_layers + 2, sizeof *model.parameters),
                    memory_new(settings.chunk_count, sizeof(Chunk))};
+    model.prediction.caches = memory_new(settings.config->num_layers + 2, sizeof(Tensor));
     for (int i = 0; i < settings.chunk_count; i++) {
         Chunk *chunk = &model.chunks[i];
         *chunk =
@@ -26,6 +27,7 @@ void model_free(Model *model) {
     }
     free(model->chunks);
     free(model->parameters);
+    free(model->prediction.caches);
     *model = (Model){0};
 }
 
@@ -36,6 +38,8 @@ void model_bind(Model *model, const Unit *unit, Variable flat) {
         Variable variable = {
             tensor_view(flat.value, shard->place.begin, shard->rows, shard->columns),
             tensor_view(flat.gradient, shard->place.begin, shard->rows, shard->columns)};
+        if (!tensor_present(flat.gradient))
+            variable.gradient = (Tensor){0};
         model->parameters[shard->layer][parameter->role] = variable;
         if (parameter->role == ROLE_WORD_EMBEDDINGS && !config->no_weight_tying)
             model->parameters[config->num_layers + 1][ROLE_OUTPUT_WEIGHT] = variable;
@@ -80,8 +84,8 @@ static Activations place_layer(const Placer *placer, bool is_head) {
         kept.raw_qkv = per_token(placer, placer->own_qkv);
         kept.qk_statistics = take(placer, DTYPE_F32, placer->tokens, 4 * placer->own_heads);
     }
-    kept.log_sum_exp =
-        take(placer, DTYPE_F32, placer->settings->samples * placer->own_heads, config->seq_length);
+    kept.log_sum_exp = take(placer, DTYPE_F32, placer->settings->samples * placer->own_heads,
+                            placer->tokens / placer->settings->samples);
     kept.context = per_token(placer, placer->own_context);
     if (!config->gpt_j_residual) {
         kept.middle = stream(placer);
@@ -97,14 +101,23 @@ static Activations place_layer(const Placer *placer, bool is_head) {
     return kept;
 }
 
-// `segment` is the one set of activations that every recomputed segment takes its turn in.
+// `segment` is the one set of activations that every recomputed segment takes its turn in. With no
+// backward pass a segment is one layer, and only what arrives from another stage is kept apart.
 static void place_layers(const Placer *placer, const Chunk *chunk, Slot *slot,
                          Activations *segment) {
     const ModelConfig *config = placer->settings->config;
     for (int64_t layer = max_i64(chunk->layers.begin, 1); layer < chunk->layers.end; layer++) {
         Activations *kept = &slot->kept[layer - chunk->layers.begin];
         bool is_head = layer > config->num_layers;
-        if (is_head || !config->checkpoint_activations) {
+        if (!is_head && placer->settings->forward_only) {
+            if (!tensor_present(segment->qkv)) {
+                *segment = place_layer(placer, false);
+                segment->input = stream(placer);
+            }
+            *kept = *segment;
+            if (layer == chunk->layers.begin)
+                kept->input = stream(placer);
+        } else if (is_head || !config->checkpoint_activations) {
             *kept = place_layer(placer, is_head);
         } else {
             int64_t position = model_segment_position(config, chunk, layer);
@@ -123,7 +136,8 @@ static void place_slot(const Placer *placer, const Chunk *chunk, Slot *slot, Act
     const ModelConfig *config = placer->settings->config;
     place_layers(placer, chunk, slot, segment);
     slot->first_token = take(placer, DTYPE_I64, 1, 1);
-    slot->stream_gradient = per_token(placer, placer->hidden);
+    if (!placer->settings->forward_only)
+        slot->stream_gradient = per_token(placer, placer->hidden);
     slot->gradient = model_own_rows(placer->settings, slot->stream_gradient);
     slot->input = slot->kept[0].input;
     if (chunk->layers.begin == 0)
@@ -132,16 +146,18 @@ static void place_slot(const Placer *placer, const Chunk *chunk, Slot *slot, Act
         slot->kept[0].narrow = per_token(placer, config->word_embed_proj_dim);
     if (config->reset_attention_mask)
         slot->document_starts = take(placer, DTYPE_I32, placer->tokens, 1);
-    if (chunk->layers.end > config->num_layers + 1)
-        slot->labels = take(placer, DTYPE_I32, placer->tokens, 1);
-    else
+    if (chunk->layers.end <= config->num_layers + 1)
         slot->output = stream(placer);
+    else if (!model_predicts(placer->settings))
+        slot->labels = take(placer, DTYPE_I32, placer->tokens, 1);
 }
 
 static void place_passing(const Placer *placer, Passing *passing) {
     const ModelConfig *config = placer->settings->config;
     passing->attention_output = per_token(placer, placer->hidden);
     passing->mlp_output = per_token(placer, placer->hidden);
+    if (placer->settings->forward_only)
+        return;
     if (config->hidden_dropout > 0 || config->post_norm) {
         passing->attention_output_gradient = per_token(placer, placer->hidden);
         passing->mlp_output_gradient = per_token(placer, placer->hidden);
@@ -159,11 +175,32 @@ static void place_passing(const Placer *placer, Passing *passing) {
         passing->narrow_gradient = per_token(placer, config->word_embed_proj_dim);
 }
 
-void model_place(Model *model, MemoryPlan *plan) {
+static void place_prediction(const Placer *placer, Model *model, int64_t predictions) {
+    const ModelConfig *config = placer->settings->config;
+    DType precision = placer->settings->precision;
+    Prediction *prediction = &model->prediction;
+    if (placer->settings->limits.lanes > 0) {
+        prediction->lanes = take(placer, DTYPE_I32, placer->tokens, 1);
+        prediction->positions = take(placer, DTYPE_I32, placer->tokens, 1);
+        prediction->position_rows = per_token(placer, placer->hidden);
+        prediction->rotary_rows =
+            take(placer, DTYPE_F32, placer->tokens, model_rotary_channels(config));
+    }
+    if (model->chunks[placer->settings->chunk_count - 1].layers.end <= config->num_layers + 1)
+        return;
+    int ranks = placer->settings->comm->groups[GROUP_TENSOR].size;
+    prediction->chosen = take(placer, DTYPE_I32, predictions, 1);
+    prediction->chosen_inputs = take(placer, precision, predictions, config->word_embed_proj_dim);
+    prediction->logits =
+        take(placer, precision, ranks, predictions * divide_up(config->padded_vocab_size, ranks));
+}
+
+static void place_pass(Model *model, MemoryPlan *plan, PassSize size) {
     const ModelSettings *settings = &model->settings;
     const ModelConfig *config = settings->config;
     Group tensor = settings->comm->groups[GROUP_TENSOR];
-    int64_t tokens = settings->samples * config->seq_length;
+    int64_t tokens = size.tokens;
+    model->length = tokens / settings->samples;
     Placer placer = {
         plan,
         settings,
@@ -182,7 +219,39 @@ void model_place(Model *model, MemoryPlan *plan) {
             place_slot(&placer, chunk, &chunk->slots[slot], segment);
     free(segment);
     place_passing(&placer, &model->passing);
-    model->tables = tables_place(config, tensor, settings->precision, plan);
+    if (model_predicts(settings))
+        place_prediction(&placer, model, size.predictions);
+}
+
+static void place_caches(Model *model, MemoryPlan *plan) {
+    const ModelSettings *settings = &model->settings;
+    const ModelConfig *config = settings->config;
+    int64_t key_heads = config->num_kv_heads / settings->comm->groups[GROUP_TENSOR].size;
+    for (Chunk *chunk = model->chunks; chunk < model->chunks + settings->chunk_count; chunk++) {
+        Span blocks = span_overlap(chunk->layers, (Span){1, config->num_layers + 1});
+        for (int64_t layer = blocks.begin; layer < blocks.end; layer++)
+            model->prediction.caches[layer] = memory_plan_take(
+                plan, MEMORY_ACTIVATIONS, settings->precision,
+                settings->limits.lanes * key_heads * settings->limits.length, 2 * config->head_dim);
+    }
+}
+
+void model_place(Model *model, MemoryPlan *plan) {
+    const ModelSettings *settings = &model->settings;
+    model->tables = tables_place(settings->config, settings->comm->groups[GROUP_TENSOR],
+                                 settings->precision, plan);
+    if (settings->limits.lanes > 0)
+        place_caches(model, plan);
+    model->pass_memory = *plan;
+    place_pass(model, plan,
+               model_predicts(settings)
+                   ? settings->limits.largest
+                   : (PassSize){settings->samples * settings->config->seq_length});
+}
+
+void model_resize(Model *model, PassSize size) {
+    MemoryPlan plan = model->pass_memory;
+    place_pass(model, &plan, size);
 }
 
 bool model_prepare(const Model *model, Error *error) {

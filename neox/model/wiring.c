@@ -126,6 +126,12 @@ static int64_t first_id(const Model *model) {
     return span_share(model->settings.config->padded_vocab_size, tensor.rank, tensor.size).begin;
 }
 
+static Embedding lookup_by_position(const Model *model, Tensor table, Tensor rows) {
+    if (!tensor_present(model->prediction.positions) || !tensor_present(table))
+        return (Embedding){{0}};
+    return (Embedding){model->prediction.positions, {table}, .output = {rows}, 1};
+}
+
 static Variable position_rows(const Model *model) {
     const ModelConfig *config = model->settings.config;
     Variable table = model->parameters[0][ROLE_POSITION_EMBEDDINGS];
@@ -139,22 +145,27 @@ static Variable position_rows(const Model *model) {
 Entrance wire_entrance(const Model *model, const Pass *pass) {
     const Variable *parameters = model->parameters[0];
     Variable output = branch_output(model, pass, SITE_LAYER_OUTPUT);
+    Variable positions = position_rows(model);
+    Embedding lookup = lookup_by_position(model, positions.value, model->prediction.position_rows);
+    if (tensor_present(lookup.output.value))
+        positions = lookup.output;
     Embedding words = {pass->slot->ids,
                        parameters[ROLE_WORD_EMBEDDINGS],
-                       added_once(model, position_rows(model)),
+                       added_once(model, positions),
                        output,
-                       model->settings.config->seq_length,
+                       model->length,
                        first_id(model)};
     if (!model_projects_embedding(model->settings.config))
-        return (Entrance){words};
+        return (Entrance){words, .lookup = lookup};
     words.positions = (Variable){{0}};
     words.output = (Variable){kept_by(pass, 0)->narrow, model->passing.narrow_gradient};
     return (Entrance){words,
                       {words.output, parameters[ROLE_PROJECT_IN], .output = output},
                       {words.ids,
-                       .positions = position_rows(model),
+                       .positions = positions,
                        {model->passing.attention_output, output.gradient},
-                       words.sequence_length}};
+                       words.sequence_length},
+                      lookup};
 }
 
 static void add_across_ranks(const void *comm, Tensor sums) {
@@ -189,6 +200,18 @@ static DistanceBias distance_bias(const Model *model, int64_t layer, AttentionKi
     return bias;
 }
 
+static void wire_cache(Block *block, const Model *model, int64_t layer) {
+    const Prediction *prediction = &model->prediction;
+    const Attention *attention = &block->attention;
+    block->lookup = lookup_by_position(model, block->rotary.table, prediction->rotary_rows);
+    block->rotary.table = block->lookup.output.value;
+    block->cached = (CachedAttention){attention->qkv,          prediction->lanes,
+                                      prediction->positions,   prediction->caches[layer],
+                                      attention->output.value, attention->mask,
+                                      attention->bias};
+    block->cached.qkv.sequence_length = model->settings.limits.length;
+}
+
 static void wire_attention(Block *block, const Model *model, const Pass *pass, int64_t layer,
                            Variable input) {
     const ModelConfig *config = model->settings.config;
@@ -199,7 +222,7 @@ static void wire_attention(Block *block, const Model *model, const Pass *pass, i
     Heads heads = {{kept->qkv, model->passing.qkv_gradient},
                    config->num_attention_heads / tensor.size,
                    config->head_dim,
-                   config->seq_length,
+                   model->length,
                    config->num_kv_heads / tensor.size};
     AttentionKind kind = model_attention_kind(config, layer - 1);
     int64_t window = config->sliding_window_width;
@@ -290,6 +313,8 @@ Block wire_block(const Model *model, const Pass *pass, int64_t layer, bool has_i
     Block block = {
         wire_entry(model, pass, layer, has_input, ROLE_ATTENTION_NORM_GAIN, attention_input)};
     wire_attention(&block, model, pass, layer, attention_input);
+    if (model->settings.limits.lanes > 0)
+        wire_cache(&block, model, layer);
     if (config->gpt_j_residual)
         block.entry.norms[1] = mlp_norm;
     else
@@ -306,6 +331,18 @@ Block wire_block(const Model *model, const Pass *pass, int64_t layer, bool has_i
 
 static void gather_summaries(const void *comm, Tensor summaries) {
     comm_run(comm, (Collective){ALL_GATHER, GROUP_TENSOR, summaries});
+}
+
+static void wire_logits(Head *head, const Model *model) {
+    const Prediction *prediction = &model->prediction;
+    Tensor own = tensor_rows(prediction->logits, tensor_group(model).rank, 1);
+    head->choice =
+        (Embedding){prediction->chosen, head->loss.input, .output = {prediction->chosen_inputs}, 1};
+    head->logits =
+        (Linear){head->choice.output,
+                 head->loss.weight,
+                 head->loss.bias,
+                 {tensor_view(own, 0, prediction->chosen.rows, head->loss.weight.value.rows)}};
 }
 
 Head wire_head(const Model *model, const Pass *pass) {
@@ -334,5 +371,7 @@ Head wire_head(const Model *model, const Pass *pass) {
             gather_summaries,          model->settings.comm};
     if (!pass->training)
         head.loss.input.gradient = (Tensor){0};
+    if (model_predicts(&model->settings))
+        wire_logits(&head, model);
     return head;
 }

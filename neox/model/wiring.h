@@ -7,12 +7,16 @@
 
 #include "model/model.h"
 
-// A model that does not project its embedding has only the first, which then adds the positions
-// too.
+// A model that does not project its embedding has only `words`, which then adds the positions too.
+//
+// Tokens that continue cached sequences are not at positions 0, 1, 2 and so on. A `lookup` first
+// gives each its row of a table, and those rows then stand in for the table. It has no output where
+// there is no need of it.
 typedef struct {
     Embedding words;
     Linear projection;
     Embedding positions;
+    Embedding lookup;
 } Entrance;
 
 typedef struct {
@@ -21,6 +25,8 @@ typedef struct {
     HeadNorm qk_norm; // without an output, if there is none
     Rotary rotary;    // without a table, if positions are not rotary
     Attention attention;
+    Embedding lookup;       // for the rotary table
+    CachedAttention cached; // replaces `attention`, if it has a cache
     Linear dense;
     AddNorm middle; // without a sum, in a parallel block
     Linear expand;
@@ -33,6 +39,8 @@ typedef struct {
     AddNorm entry;
     Linear projection; // without a weight, if there is none
     OutputLoss loss;
+    Embedding choice; // in a model that predicts, these two replace the loss
+    Linear logits;
 } Head;
 
 Entrance wire_entrance(const Model *model, const Pass *pass);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "comm/job.h"
+
 bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t eod, Error *error) {
     *batch = (Batch){config->training.gradient_accumulation_steps,
                      config->training.train_micro_batch_size_per_gpu,
@@ -51,5 +53,18 @@ bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, 
     }
     batch->split = split;
     batch->index = index;
+    return true;
+}
+
+bool batch_read_together(Batch *batch, const Loader *loader, const Comm *comm, Split split,
+                         int64_t index, Consumed *consumed, Error *error) {
+    if (!job_agree(batch_read(batch, loader, split, index, error), error))
+        return false;
+    const Group *groups = comm->groups;
+    bool speaks_for_replica = groups[GROUP_TENSOR].rank == 0 && groups[GROUP_PIPELINE].rank == 0;
+    int64_t counts[] = {speaks_for_replica * batch->micro_batches * batch->samples,
+                        speaks_for_replica * batch->counted};
+    job_sum(counts, COUNT_OF(counts));
+    *consumed = (Consumed){counts[0], counts[1]};
     return true;
 }

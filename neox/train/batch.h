@@ -24,4 +24,12 @@ void batch_free(Batch *batch, Backend *backend);
 // Fills it from the split's batch number `index`, from 0, unless it holds that one already.
 bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, Error *error);
 
+typedef struct {
+    int64_t samples, tokens; // tokens that count towards the loss
+} Consumed;
+
+// Together: the same, and counts what all the ranks' shares hold.
+bool batch_read_together(Batch *batch, const Loader *loader, const Comm *comm, Split split,
+                         int64_t index, Consumed *consumed, Error *error);
+
 #endif

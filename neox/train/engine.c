@@ -15,12 +15,13 @@ struct Exchange {
 
 static void place(Engine *engine, MemoryPlan *plan, MemoryPlan *host_plan) {
     store_place(&engine->store, plan);
-    optimizer_place(&engine->optimizer, plan, host_plan);
+    if (!engine->model.settings.forward_only)
+        optimizer_place(&engine->optimizer, plan, host_plan);
     model_place(&engine->model, plan);
-    engine->settings = memory_plan_take(plan, MEMORY_OPTIMIZER, DTYPE_F32, 1,
-                                        sizeof(StepSettings) / sizeof(float));
+    engine->settings =
+        memory_plan_take(plan, MEMORY_SCRATCH, DTYPE_F32, 1, sizeof(StepSettings) / sizeof(float));
     engine->sums =
-        memory_plan_take(plan, MEMORY_OPTIMIZER, DTYPE_F64, 1, sizeof(BatchSums) / sizeof(double));
+        memory_plan_take(plan, MEMORY_SCRATCH, DTYPE_F64, 1, sizeof(BatchSums) / sizeof(double));
     Tensor exchange =
         memory_plan_take(host_plan, MEMORY_SCRATCH, DTYPE_U8, 1, sizeof *engine->exchange);
     engine->exchange = (struct Exchange *)exchange.address;
@@ -49,29 +50,69 @@ static void update_weights(const void *context) {
     store_publish_weights(&engine->store);
 }
 
-void engine_create(Engine *engine, const Config *config, const Comm *comm, DType precision) {
-    const ParallelConfig *parallel = &config->parallel;
-    int chunks = (int)parallel->virtual_pipe_size;
+static ModelSettings settings_for(const Config *config, const Comm *comm, DType precision) {
+    return (ModelSettings){&config->model,
+                           comm,
+                           precision,
+                           config->training.train_micro_batch_size_per_gpu,
+                           config->training.seed,
+                           config->parallel.sequence_parallel,
+                           (int)config->parallel.virtual_pipe_size};
+}
+
+// Everything but the optimizer, and nothing placed yet.
+static void assemble(Engine *engine, const Config *config, ModelSettings settings,
+                     int64_t micro_batches, int64_t zero_stage) {
+    const Comm *comm = settings.comm;
     *engine = (Engine){config,
                        comm,
                        comm->backend,
                        parameter_table_create(&config->model),
                        .plan = memory_plan_dry(),
                        .host_plan = memory_plan_dry()};
-    engine->shards = shards_create(&engine->table, &config->model, comm, chunks);
-    executor_create(&engine->executor, &engine->store, comm, chunks,
-                    (int)config->training.gradient_accumulation_steps);
-    engine->model =
-        model_create((ModelSettings){&config->model, comm, precision,
-                                     config->training.train_micro_batch_size_per_gpu,
-                                     config->training.seed, parallel->sequence_parallel, chunks},
-                     engine->executor.slot_counts);
-    engine->store = store_create(&engine->shards, &engine->model, parallel->zero_stage);
+    engine->shards = shards_create(&engine->table, &config->model, comm, settings.chunk_count);
+    executor_create(&engine->executor, &engine->store, comm, settings.chunk_count,
+                    (int)micro_batches, settings.forward_only);
+    engine->model = model_create(settings, engine->executor.slot_counts);
+    engine->store = store_create(&engine->shards, &engine->model, zero_stage);
+}
+
+void engine_create(Engine *engine, const Config *config, const Comm *comm, DType precision) {
+    assemble(engine, config, settings_for(config, comm, precision),
+             config->training.gradient_accumulation_steps, config->parallel.zero_stage);
     engine->optimizer = optimizer_create(&config->optimizer, &engine->store,
-                                         parallel->cpu_offload && comm->backend->is_gpu);
+                                         config->parallel.cpu_offload && comm->backend->is_gpu);
     place(engine, &engine->plan, &engine->host_plan);
     executor_rehearse(&engine->executor);
     update_weights(engine);
+    place_scratch(engine, &engine->plan);
+}
+
+int64_t engine_pass_tokens(const Engine *engine, int64_t tokens) {
+    int64_t padded = 1;
+    while (padded < tokens)
+        padded = engine->backend->is_gpu ? 2 * padded : tokens;
+    return min_i64(padded, engine->model.settings.limits.largest.tokens);
+}
+
+void engine_create_forward(Engine *engine, const Config *config, const Comm *comm, DType precision,
+                           PredictionLimits limits) {
+    ModelSettings settings = settings_for(config, comm, precision);
+    int64_t micro_batches = config->training.gradient_accumulation_steps;
+    settings.forward_only = true;
+    settings.limits = limits;
+    if (model_predicts(&settings)) {
+        settings.samples = micro_batches = 1;
+        settings.sequence_parallel = false; // a pass may have fewer tokens than there are ranks
+    }
+    // The lower stages divide only what is not there.
+    assemble(engine, config, settings, micro_batches, config->parallel.zero_stage == 3 ? 3 : 0);
+    place(engine, &engine->plan, &engine->host_plan);
+    executor_rehearse(&engine->executor);
+    for (int64_t tokens = 1; tokens < limits.largest.tokens; tokens *= 2) {
+        model_resize(&engine->model, (PassSize){tokens, 1});
+        executor_rehearse(&engine->executor);
+    }
     place_scratch(engine, &engine->plan);
 }
 

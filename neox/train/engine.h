@@ -42,6 +42,15 @@ typedef struct {
 void engine_create(Engine *engine, const Config *config, const Comm *comm, DType precision);
 void engine_free(Engine *engine); // harmless on {0}
 
+// The same with weights alone: no gradients, and no optimizer. With limits of {0} it measures the
+// loss of batches. Otherwise it predicts, in passes that the caller sizes and gives to the
+// executor.
+void engine_create_forward(Engine *engine, const Config *config, const Comm *comm, DType precision,
+                           PredictionLimits limits);
+
+// The size that a pass of so many tokens must be padded to. A GPU's libraries plan for each size.
+int64_t engine_pass_tokens(const Engine *engine, int64_t tokens);
+
 // Allocates the plans, with every tensor zero.
 bool engine_allocate(Engine *engine, Error *error);
 

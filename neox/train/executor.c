@@ -8,10 +8,10 @@
 static_assert((int)SCHEDULE_LARGEST_GROUP <= (int)COMM_MOST_TRANSFERS, "a group is one exchange");
 
 void executor_create(Executor *executor, Store *store, const Comm *comm, int chunks,
-                     int micro_batches) {
+                     int micro_batches, bool forward_only) {
     *executor = (Executor){store, comm, .slot_counts = memory_new(chunks, sizeof(int))};
     Group pipeline = comm->groups[GROUP_PIPELINE];
-    for (int training = 0; training < 2; training++) {
+    for (int training = 0; training <= !forward_only; training++) {
         Schedule *schedule = &executor->schedules[training];
         *schedule = schedule_create((PipelineShape){pipeline.size, chunks, micro_batches, training},
                                     pipeline.rank);
@@ -55,8 +55,8 @@ static void run_pass(Executor *executor, const Instruction *instruction, bool tr
                  slot_of(executor, instruction), executor->loss_weight, executor->loss_sum,
                  training};
     *work = (Work){executor, pass, backward, still_in_place, final};
-    // Only a lone rank does the same work for every micro-batch.
-    if (executor->comm->transport)
+    // Only a lone rank, with passes of one size, does the same work for every micro-batch.
+    if (executor->comm->transport || model_predicts(&executor->store->model->settings))
         run_steps(work);
     else
         backend_repeat(executor->comm->backend, run_steps, work);
@@ -65,8 +65,11 @@ static void run_pass(Executor *executor, const Instruction *instruction, bool tr
 void executor_rehearse(Executor *executor) {
     for (int chunk = 0; chunk < executor->store->model->settings.chunk_count; chunk++) {
         Instruction forward = {INSTRUCTION_FORWARD, .chunk = chunk};
-        run_pass(executor, &forward, true, false, false);
-        run_pass(executor, &(Instruction){INSTRUCTION_BACKWARD, .chunk = chunk}, true, false, true);
+        Instruction backward = {INSTRUCTION_BACKWARD, .chunk = chunk};
+        if (!executor->store->model->settings.forward_only) {
+            run_pass(executor, &forward, true, false, false);
+            run_pass(executor, &backward, true, false, true);
+        }
         run_pass(executor, &forward, false, false, false);
     }
 }

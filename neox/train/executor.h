@@ -27,7 +27,7 @@ struct Executor {
 
 // The store need not exist until the first run, but it must by then, and must stay where it is.
 void executor_create(Executor *executor, Store *store, const Comm *comm, int chunks,
-                     int micro_batches);
+                     int micro_batches, bool forward_only);
 void executor_free(Executor *executor);
 
 // Each kind of pass, once through each chunk.

@@ -41,13 +41,15 @@ static bool fetch_chunk(void *context, const StateChunk *chunk, Error *error) {
 static bool store_chunk(void *context, const StateChunk *chunk, Error *error) {
     const Holdings *holdings = context;
     const Engine *engine = holdings->engine;
-    Tensor tensor = chunk_tensor(holdings, chunk);
+    Tensor working = engine->store.units[holdings->locations[chunk->holding].unit].kept.value;
+    bool has_optimizer = !engine->model.settings.forward_only;
+    Tensor tensor =
+        has_optimizer ? chunk_tensor(holdings, chunk) : chunk_within(holdings, working, chunk);
     if (optimizer_keeps_on_host(&engine->optimizer, chunk->kind))
         memcpy((void *)tensor.address, chunk->values, tensor_bytes(tensor));
-    else
+    else if (tensor.dtype == DTYPE_F32)
         backend_upload(engine->backend, tensor, chunk->values);
 
-    Tensor working = engine->store.units[holdings->locations[chunk->holding].unit].kept.value;
     void *rounded = NULL;
     if (chunk->kind == STATE_WEIGHTS && working.dtype != DTYPE_F32) {
         rounded = memory_new(chunk->count, dtype_size(working.dtype));

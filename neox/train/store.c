@@ -58,7 +58,8 @@ static void place_unit(const StoredUnit *unit, const Buffer *buffers, MemoryPlan
 void store_place(Store *store, MemoryPlan *plan) {
     DType precision = store->model->settings.precision;
     Buffer *weights = store->stage >= 3 ? store->weight_buffers : NULL;
-    Buffer *gradients = store->stage >= 2 ? store->gradient_buffers : NULL;
+    bool learns = !store->model->settings.forward_only;
+    Buffer *gradients = learns && store->stage >= 2 ? store->gradient_buffers : NULL;
     if (weights)
         place_buffers(store, weights, plan, MEMORY_WEIGHTS, precision);
     if (gradients)
@@ -66,12 +67,13 @@ void store_place(Store *store, MemoryPlan *plan) {
     for (StoredUnit *unit = store->units; unit < store->units + store->shards->unit_count; unit++) {
         place_unit(unit, weights, plan, MEMORY_WEIGHTS, precision, &unit->whole.value,
                    &unit->kept.value);
-        place_unit(unit, gradients, plan, MEMORY_GRADIENTS, DTYPE_F32, &unit->whole.gradient,
-                   &unit->kept.gradient);
+        if (learns)
+            place_unit(unit, gradients, plan, MEMORY_GRADIENTS, DTYPE_F32, &unit->whole.gradient,
+                       &unit->kept.gradient);
         model_bind(store->model, unit->unit, unit->whole);
     }
     const ModelConfig *config = store->model->settings.config;
-    if (config->pos_emb == POSITION_KIND_RPE)
+    if (learns && config->pos_emb == POSITION_KIND_RPE)
         store->shared_gradient = memory_plan_take(
             plan, MEMORY_GRADIENTS, DTYPE_F32, config->rpe_num_buckets,
             config->num_attention_heads / comm_of(store)->groups[GROUP_TENSOR].size);

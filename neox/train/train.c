@@ -12,6 +12,7 @@
 #include "checkpoint/save_schedule.h"
 #include "comm/job.h"
 #include "report/progress.h"
+#include "train/evaluation.h"
 #include "train/learning_rate.h"
 #include "train/replicas.h"
 #include "train/run.h"
@@ -25,31 +26,14 @@ static void prefetch(Run *run, int64_t step) {
         batch_read(&run->batches[step % 2], run->loader, SPLIT_TRAIN, step, &ignored);
 }
 
-typedef struct {
-    int64_t samples, tokens; // tokens that count towards the loss
-} Consumed;
-
-// Reads this rank's share of a batch, and counts what all the shares hold.
-static bool read_batch(Run *run, Batch *batch, Split split, int64_t index, Consumed *consumed,
-                       Error *error) {
-    if (!job_agree(batch_read(batch, run->loader, split, index, error), error))
-        return false;
-    const Group *groups = run->comm.groups;
-    bool speaks_for_replica = groups[GROUP_TENSOR].rank == 0 && groups[GROUP_PIPELINE].rank == 0;
-    int64_t counts[] = {speaks_for_replica * batch->micro_batches * batch->samples,
-                        speaks_for_replica * batch->counted};
-    job_sum(counts, COUNT_OF(counts));
-    *consumed = (Consumed){counts[0], counts[1]};
-    return true;
-}
-
 static bool take_step(Run *run, StepReport *report, Error *error) {
     const Config *config = run->config;
     Counters *counters = &run->counters;
     Batch *batch = &run->batches[counters->step % 2];
     double started = clock_seconds();
     Consumed consumed;
-    if (!read_batch(run, batch, SPLIT_TRAIN, counters->step, &consumed, error))
+    if (!batch_read_together(batch, run->loader, &run->comm, SPLIT_TRAIN, counters->step, &consumed,
+                             error))
         return false;
 
     double rate = learning_rate_at(&config->schedule, config->optimizer.lr, counters->updates);
@@ -75,27 +59,14 @@ static bool take_step(Run *run, StepReport *report, Error *error) {
     return true;
 }
 
-// Each evaluation of a split has samples of its own, which `number`, from 0, selects.
-static bool evaluate(Run *run, Split split, int64_t number, Error *error) {
-    int64_t batches = run->config->training.eval_iters;
-    if (batches == 0 || !loader_has(run->loader, split))
+static bool evaluate(Run *run, Split split, Error *error) {
+    if (run->config->training.eval_iters == 0 || !loader_has(run->loader, split))
         return true;
-    EvaluationReport report = {split == SPLIT_TEST ? "test" : "validation", run->counters.step};
-    Batch *batch = &run->batches[(run->counters.step + 1) % 2]; // the other is prefetched
-    double loss_sum = 0;
-    for (int64_t i = 0; i < batches; i++) {
-        BatchSums sums;
-        Consumed consumed;
-        if (!read_batch(run, batch, split, number * batches + i, &consumed, error))
-            return false;
-        engine_submit(&run->engine, batch, NULL);
-        if (!engine_wait(&run->engine, &sums, error))
-            return false;
-        loss_sum += sums.loss_sum;
-        report.samples += consumed.samples;
-        report.tokens += consumed.tokens;
-    }
-    report.loss = loss_sum / report.tokens;
+    int64_t step = run->counters.step;
+    Batch *batch = &run->batches[(step + 1) % 2]; // the other is prefetched
+    EvaluationReport report;
+    if (!evaluation_run(&run->engine, run->loader, batch, split, step, &report, error))
+        return false;
     progress_evaluation(&report);
     return job_agree(metrics_write_evaluation(&run->metrics, &report, error), error);
 }
@@ -141,17 +112,15 @@ static bool advance(Run *run, Progress *progress, Error *error) {
             error))
         return false;
     int64_t interval = run->config->training.eval_interval;
-    if (report.step % interval == 0 &&
-        !evaluate(run, SPLIT_VALID, report.step / interval - 1, error))
+    if (report.step % interval == 0 && !evaluate(run, SPLIT_VALID, error))
         return false;
     return save_if_scheduled(run, error);
 }
 
 static bool finish(Run *run, Error *error) {
     int64_t step = run->counters.step, interval = run->config->training.eval_interval;
-    return save(run, error) &&
-           (step % interval == 0 || evaluate(run, SPLIT_VALID, step / interval, error)) &&
-           evaluate(run, SPLIT_TEST, 0, error);
+    return save(run, error) && (step % interval == 0 || evaluate(run, SPLIT_VALID, error)) &&
+           evaluate(run, SPLIT_TEST, error);
 }
 
 static bool any_rank_was_signalled(void) {

@@ -233,6 +233,39 @@ static void attention(Trial *trial, const Sizes *sizes) {
     RUN(trial, attention_backward, &op);
 }
 
+// Each of `samples` lanes, from the last, gets `extra` tokens; those of the first end it, and those
+// of the last begin it. A token of padding follows.
+static void cached_attention(Trial *trial, const Sizes *sizes) {
+    int64_t tokens = sizes->samples * sizes->extra + 1;
+    Sizes as_one = *sizes;
+    as_one.samples = 1;
+    as_one.documents = false;
+    CachedAttention op = {.mask = mask_of(trial, &as_one)};
+    op.bias = bias_of(trial, sizes);
+    as_one.length = tokens;
+    op.qkv = heads_of(trial, &as_one, sizes->range, true);
+    op.qkv.sequence_length = sizes->length;
+    double *lanes = memory_new(3 * tokens, sizeof *lanes);
+    double *positions = lanes + tokens, *starts = positions + tokens;
+    for (int64_t token = 0; token < tokens - 1; token++) {
+        int64_t order = token / sizes->extra;
+        int64_t first = (sizes->length - sizes->extra) * order / (sizes->samples - 1);
+        lanes[token] = sizes->samples - 1 - order;
+        positions[token] = first + token % sizes->extra;
+        starts[token] = floor(first / 2.0);
+    }
+    lanes[tokens - 1] = -1;
+    op.lanes = trial_tensor(trial, "lanes", DTYPE_I32, tokens, 1, lanes);
+    op.positions = trial_tensor(trial, "positions", DTYPE_I32, tokens, 1, positions);
+    if (sizes->documents)
+        op.mask.document_starts = trial_tensor(trial, "starts", DTYPE_I32, tokens, 1, starts);
+    free(lanes);
+    op.cache = random_values(trial, "cache", sizes->samples * op.qkv.key_heads * sizes->length,
+                             2 * sizes->width, sizes->range);
+    op.output = unwritten(trial, "output", tokens, sizes->count * sizes->width);
+    RUN(trial, cached_attention, &op);
+}
+
 // Plays ranks 0 and 2 of three, whose summaries are all zero.
 static void gather_from_neighbours(const void *context, Tensor summaries) {
     const Trial *trial = context;
@@ -319,6 +352,7 @@ const ConformanceCase conformance_cases[] = {
     {"linear without bias", linear, 1, 35, .width = 300, .count = 24, .bare = true},
     {"linear, one input", linear, 1, 7, .width = 1, .count = 5},
     {"linear, one output", linear, 1, 7, .width = 5, .count = 1},
+    {"linear, a few tokens", linear, 1, 5, .width = 1030, .count = 135},
     {"linear, one token", linear, 1, 1, .width = 9, .count = 3},
 
     {"gelu", bias_activation, 1, 70, .width = 256, .range = 4, .in_place = true},
@@ -370,6 +404,13 @@ const ConformanceCase conformance_cases[] = {
     {"attention with everything", attention, 2, 140, .width = 12, .count = 4, .key_heads = 2,
      .window = 90, .documents = true, .block_size = 5, .layout_by_head = true, .slopes = true,
      .buckets = 5, .dropout = 0.25f},
+
+    {"cached_attention", cached_attention, 3, 70, .width = 64, .count = 2, .extra = 1, .range = 2},
+    {"cached_attention, prompts", cached_attention, 2, 41, .width = 21, .count = 1, .extra = 33},
+    {"cached_attention, wide head", cached_attention, 2, 19, .width = 200, .count = 1, .extra = 2},
+    {"cached_attention with everything", cached_attention, 4, 90, .width = 12, .count = 4,
+     .extra = 2, .key_heads = 2, .window = 30, .documents = true, .block_size = 5,
+     .layout_by_head = true, .slopes = true, .buckets = 5},
 
     {"output_loss", output_loss, 2, 32, .width = 64, .count = 512, .range = 0.5},
     {"output_loss, ragged", output_loss, 3, 91, .width = 75, .count = 203, .range = 0.5},

@@ -116,3 +116,39 @@ REFERENCE(attention_forward, Attention) {
 REFERENCE(attention_backward, Attention) {
     attend_everywhere(op, true);
 }
+
+static void attend_to_cache(const CachedAttention *op, int64_t token, int64_t head, bool storing) {
+    const Heads *qkv = &op->qkv;
+    int64_t size = qkv->head_size, position = (int64_t)AT(op->positions, token, 0);
+    int64_t key_head = head / (qkv->heads / qkv->key_heads);
+    int64_t first =
+        ((int64_t)AT(op->lanes, token, 0) * qkv->key_heads + key_head) * qkv->sequence_length;
+    Tensor packed = by_head(qkv->packed, size).value;
+    if (storing) {
+        EACH(i, 2 * size)
+            AT(op->cache, first + position, i) = AT(packed, packed_row(qkv, token, head, KEY), i);
+        return;
+    }
+    double *weights = memory_new(position + 1, sizeof *weights);
+    EACH(k, position + 1) {
+        double product =
+            row_product(packed, packed_row(qkv, token, head, QUERY), op->cache, first + k);
+        weights[k] = sees(&op->mask, head, token, position, k)
+                         ? product / sqrt(size) + bias_at(&op->bias, head, position - k)
+                         : -INFINITY;
+    }
+    softmax(weights, position + 1);
+    EACH(k, position + 1)
+        EACH(i, size)
+            AT(op->output, token, head * size + i) +=
+                weights[k] * AT(op->cache, first + k, size + i);
+    free(weights);
+}
+
+REFERENCE(cached_attention, CachedAttention) {
+    set_to_zero(op->output);
+    EACH(round, 2)
+        EACH(token, op->output.rows)
+            EACH(head, AT(op->lanes, token, 0) < 0 ? 0 : op->qkv.heads)
+                attend_to_cache(op, token, head, round == 0);
+}

@@ -82,6 +82,7 @@ const Operations cuda_operations = {
     .rotary_backward = cuda_rotary_backward,
     .attention_forward = cuda_attention_forward,
     .attention_backward = cuda_attention_backward,
+    .cached_attention = cuda_cached_attention,
     .output_loss = output_loss,
     .accumulate = cuda_accumulate,
     .sum_squares = cuda_sum_squares,

@@ -2,6 +2,7 @@
 // library's own threading would make sums depend on the number of threads.
 #include "backend/cpu/kernels/column_sums.h"
 #include "backend/cpu/kernels/large_product.h"
+#include "backend/cpu/kernels/skinny.h"
 
 typedef struct {
     Product whole;
@@ -109,7 +110,10 @@ void KERNEL(linear_forward)(Backend *backend, const Linear *operation) {
                        false};
     Work work = {(CpuBackend *)backend, operation, cut_into_blocks(backend, product),
                  .scratch = scratch_claim(backend, 0, ROOM_FLOATS)};
-    run_tasks(backend, work.first.blocks, forward_task, &work);
+    if (input.rows <= SKINNY_MOST_TOKENS)
+        skinny_linear(backend, operation);
+    else
+        run_tasks(backend, work.first.blocks, forward_task, &work);
 }
 
 static void sum_rows(Tensor gradient, int64_t task, float *sums) {

@@ -22,6 +22,7 @@ void cuda_rotary_forward(Backend *backend, const Rotary *operation);
 void cuda_rotary_backward(Backend *backend, const Rotary *operation);
 void cuda_tiled_attention_forward(Backend *backend, const Attention *operation);
 void cuda_tiled_attention_backward(Backend *backend, const Attention *operation);
+void cuda_cached_attention(Backend *backend, const CachedAttention *operation);
 void cuda_accumulate(Backend *backend, const Accumulate *operation);
 void cuda_sum_squares(Backend *backend, const SumSquares *operation);
 void cuda_update(Backend *backend, const Update *operation);

@@ -1,0 +1,36 @@
+// What a model needs to predict tokens, as opposed to reporting a loss.
+//
+// Such a model's passes vary in size. With a cache, a pass is any mixture of tokens from the
+// sequences that the cache's lanes hold: the next of one, say, and the first hundred of another.
+// Without one, it is a single sequence from its start.
+#ifndef NEOX_MODEL_PREDICTION_H
+#define NEOX_MODEL_PREDICTION_H
+
+#include "backend/tensor.h"
+
+typedef struct {
+    int64_t tokens;
+    int64_t predictions; // how many of them logits are made for
+} PassSize;
+
+// {0} for a model that does not predict.
+typedef struct {
+    PassSize largest;
+    int64_t lanes, length; // of the cache; no lanes, no cache
+} PredictionLimits;
+
+typedef struct {
+    // The caller fills these in before each pass, on every stage.
+    Tensor lanes, positions; // as in CachedAttention, if there is a cache
+    Tensor chosen;           // i32 [predictions, 1]: the tokens that want logits
+
+    // On the last stage, [tensor ranks, predictions * the widest share of the vocabulary]. A rank's
+    // row begins with its share of the first prediction's logits, then of the second's, and so on.
+    Tensor logits;
+
+    Tensor chosen_inputs;              // to the output layer
+    Tensor position_rows, rotary_rows; // each token's row of those tables
+    Tensor *caches;                    // by layer
+} Prediction;
+
+#endif
