@@ -18,7 +18,7 @@ all: $(BUILD)/neox
 
 IS_X86 := $(findstring x86_64,$(shell $(CC) -dumpmachine 2>/dev/null || uname -m))
 ONEDNN ?= $(if $(IS_X86),1,0)
-LIBRARIES := yaml-0.1 jansson zlib libxxhash libpcre2-8 libutf8proc
+LIBRARIES := yaml-0.1 jansson zlib libxxhash libpcre2-8 libutf8proc libzstd libarchive
 PACKAGE_GROUPS := build $(if $(filter 1,$(ONEDNN)),onednn)
 
 LANGUAGE := -std=c11 -D_GNU_SOURCE -fopenmp -Ineox -I$(BUILD)/generated

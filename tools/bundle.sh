@@ -44,6 +44,7 @@ libraries | while read -r name path; do
     cp -L "$path" "$bundle/lib/$name"
     copy_notices "$name" "$path"
 done
+copy_notices libarchive.a "$(pkg-config --variable=libdir libarchive)/libarchive.a"
 cp -RL configs "$bundle"
 cp tools/bench/*.py "$bundle/tools/bench"
 
@@ -69,6 +70,7 @@ $("$bundle/bin/neox" --version), for Linux on $(uname -m) with glibc $glibc or n
 It has no MPI, so it uses one GPU: on a machine with several, set num_gpus: 1.
 
 A GPU needs NVIDIA's driver, cuBLASLt and cuDNN, which are not here. If bin/neox was built with CUDA,
-it holds NVIDIA's CUDA runtime, under the CUDA Toolkit's licence. licences/ covers lib/.
+it holds NVIDIA's CUDA runtime, under the CUDA Toolkit's licence. licences/ covers lib/,
+and libarchive, which is inside bin/neox.
 TEXT
 echo "$bundle: $(du -sm "$bundle" | cut -f1) MB; needs glibc $glibc or newer"

@@ -21,6 +21,10 @@ ifdef BUNDLE_OF
 # An RPATH, unlike a RUNPATH, also serves the libraries' own needs and outranks LD_LIBRARY_PATH.
 override LDFLAGS += -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
 
+# The shared libarchive brings 35 MB of XML and Unicode libraries, for formats that we do not read.
+LDLIBS := $(patsubst -larchive,-l:libarchive.a,$(LDLIBS)) -Wl,--as-needed \
+          $(filter-out -larchive,$(shell $(PKG_CONFIG) --static --libs libarchive))
+
 # The kernels are slow to compile and do not depend on ONEDNN, so the main build's are reused.
 $(NVCC_OBJECTS): $(BUILD)/%: $(BUNDLE_OF)/%
 	@mkdir -p $(@D)

@@ -18,6 +18,8 @@ build   zlib1g-dev       header   zlib.h
 build   libxxhash-dev    header   xxhash.h
 build   libpcre2-dev     header   pcre2.h
 build   libutf8proc-dev  header   utf8proc.h
+build   libzstd-dev      header   zstd.h
+build   libarchive-dev   header   archive.h
 mpi     libopenmpi-dev   pkg_config  ompi-c
 mpi     openmpi-bin      program  mpirun
 onednn  libdnnl-dev      header   dnnl.h

@@ -11,8 +11,7 @@
 
 #include "base/memory.h"
 
-// Returns where `length` more bytes and a terminator can be written.
-static char *make_room(Text *text, size_t length) {
+char *text_make_room(Text *text, size_t length) {
     size_t needed = text->length + length + 1;
     if (!text->data || needed > text->capacity) {
         text->capacity = needed > 2 * text->capacity ? needed : 2 * text->capacity;
@@ -22,7 +21,7 @@ static char *make_room(Text *text, size_t length) {
 }
 
 void text_append(Text *text, const void *bytes, size_t length) {
-    char *end = make_room(text, length);
+    char *end = text_make_room(text, length);
     if (length)
         memcpy(end, bytes, length);
     end[length] = '\0';
@@ -33,7 +32,7 @@ PRINTF_LIKE(2, 0) static void append_formatted(Text *text, const char *format, v
     va_list again;
     va_copy(again, arguments);
     size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
-    vsnprintf(make_room(text, length), length + 1, format, again);
+    vsnprintf(text_make_room(text, length), length + 1, format, again);
     text->length += length;
     va_end(again);
 }

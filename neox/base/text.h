@@ -19,6 +19,9 @@ void text_append(Text *text, const void *bytes, size_t length);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 void text_free(Text *text);
 
+// Returns where `length` more bytes and a terminator can be written. The caller adds to the length.
+char *text_make_room(Text *text, size_t length);
+
 // A new string, which the caller frees.
 char *string_format(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 

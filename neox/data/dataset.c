@@ -100,6 +100,12 @@ bool dataset_open(Dataset *dataset, const char *prefix, int64_t vocabulary_size,
     return ok;
 }
 
+bool dataset_open_labels(Dataset *dataset, const char *prefix, int64_t vocabulary_size,
+                         Error *error) {
+    dataset->holds_labels = dataset_open(dataset, prefix, vocabulary_size, error);
+    return dataset->holds_labels;
+}
+
 void dataset_close(Dataset *dataset) {
     file_unmap(&dataset->index);
     file_unmap(&dataset->tokens);
@@ -130,7 +136,9 @@ bool dataset_read(const Dataset *dataset, int64_t document, int64_t start, int64
     TokenType type = dataset->token_type;
     for (int64_t i = 0; i < count; i++) {
         int64_t id = token_at(tokens, type, start + i);
-        if (id < 0 || id >= dataset->vocabulary_size)
+        if (id < 0 && dataset->holds_labels)
+            id = LABEL_MASKED;
+        else if (id < 0 || id >= dataset->vocabulary_size)
             return fail_input(error,
                               "%s.bin: document %" PRId64 " (from 0) has the token id %" PRId64
                               ", but the vocabulary ends at %" PRId64 "; set tokenizer_type, "

@@ -12,12 +12,16 @@ typedef struct {
     char *prefix;
     int64_t document_count;
     int64_t vocabulary_size;
+    bool holds_labels;
     TokenType token_type;
     MappedFile index, tokens;
 } Dataset;
 
 // Checks that the two files agree, so that no later read can leave them.
 bool dataset_open(Dataset *dataset, const char *prefix, int64_t vocabulary_size, Error *error);
+// The same for labels, where an id may be negative. Each such id is read as LABEL_MASKED.
+bool dataset_open_labels(Dataset *dataset, const char *prefix, int64_t vocabulary_size,
+                         Error *error);
 void dataset_close(Dataset *dataset); // harmless on {0}
 
 int64_t dataset_length(const Dataset *dataset, int64_t document); // in tokens

@@ -14,7 +14,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "datasets are used as 
 #define INDEX_MAGIC "MMIDIDX\0"
 
 enum {
-    INDEX_VERSION = 1
+    INDEX_VERSION = 1,
+    LABEL_MASKED = -100, // in a dataset of labels: the token here is not to be learned
 };
 
 typedef enum {
