@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "backend/timings.h"
+
 void backend_destroy(Backend *backend) {
     if (backend)
         backend->runtime->destroy(backend);
@@ -46,7 +48,7 @@ void backend_clear(Backend *backend, Tensor tensor) {
 }
 
 void backend_repeat(Backend *backend, RepeatedWork *work, const void *context) {
-    if (backend->runtime->repeat && !backend->timings)
+    if (backend->runtime->repeat && !timings_watch_operations(backend))
         backend->runtime->repeat(backend, work, context);
     else
         work(context);

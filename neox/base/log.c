@@ -2,8 +2,53 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define SHARED_TERMINAL "NEOX_TERMINAL"
+#define ERASE_LINE "\r\033[K"
 
 static bool is_quiet;
+static char status[256]; // guarded by stderr's lock
+
+// A job in the background must not draw over the shell's prompt.
+static bool has_terminal(void) {
+    const char *kind = getenv("TERM");
+    return getenv(SHARED_TERMINAL) ||
+           (kind && strcmp(kind, "dumb") != 0 && tcgetpgrp(STDERR_FILENO) == getpgrp());
+}
+
+void log_share_terminal(void) {
+    if (has_terminal())
+        setenv(SHARED_TERMINAL, "1", true);
+}
+
+// With wrapping off, a narrow window cuts the line short instead of scrolling.
+static void draw_status(void) {
+    fprintf(stderr, ERASE_LINE "\033[?7l%s\033[?7h", status);
+}
+
+void log_status(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    flockfile(stderr);
+    status[0] = '\0';
+    if (!is_quiet && has_terminal()) {
+        vsnprintf(status, sizeof status, format, arguments);
+        draw_status();
+    }
+    funlockfile(stderr);
+    va_end(arguments);
+}
+
+void log_clear_status(void) {
+    flockfile(stderr);
+    if (status[0])
+        fputs(ERASE_LINE, stderr);
+    status[0] = '\0';
+    funlockfile(stderr);
+}
 
 void log_set_quiet(bool quiet) {
     is_quiet = quiet;
@@ -11,9 +56,13 @@ void log_set_quiet(bool quiet) {
 
 PRINTF_LIKE(2, 0) static void write_line(const char *label, const char *format, va_list arguments) {
     flockfile(stderr);
+    if (status[0] || getenv(SHARED_TERMINAL)) // the status may be another rank's
+        fputs(ERASE_LINE, stderr);
     fputs(label, stderr);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
+    if (status[0])
+        draw_status();
     funlockfile(stderr);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stddef.h>
 
+#include "backend/timings.h"
 #include "comm/transport.h"
 
 Layout layout_of(const ParallelConfig *parallel) {
@@ -57,21 +58,46 @@ static bool prepare(const Comm *comm, Collective *collective) {
     return comm->groups[collective->group].size > 1 && !comm->backend->rehearsing;
 }
 
+static void time_collective(const Comm *comm, const Collective *collective) {
+    static const char *const kinds[] = {"all_reduce", "reduce_scatter", "all_gather"};
+    static const char *const groups[GROUP_COUNT] = {"world",  "tensor", "pipeline", "data",
+                                                    "shards", "copies", "ends"};
+    timings_enter_collective(comm->backend, kinds[collective->kind], groups[collective->group],
+                             tensor_bytes(collective->whole));
+}
+
 void comm_run(const Comm *comm, Collective collective) {
-    if (prepare(comm, &collective))
-        comm->transport->run(comm->transport, &collective);
+    if (!prepare(comm, &collective))
+        return;
+    time_collective(comm, &collective);
+    comm->transport->run(comm->transport, &collective);
+    timings_leave(comm->backend);
 }
 
 Ticket comm_start(const Comm *comm, Collective collective) {
-    return prepare(comm, &collective) ? comm->transport->start(comm->transport, &collective) : 0;
+    if (!prepare(comm, &collective))
+        return 0;
+    time_collective(comm, &collective);
+    Ticket ticket = comm->transport->start(comm->transport, &collective);
+    timings_leave(comm->backend);
+    return ticket;
 }
 
 void comm_wait(const Comm *comm, Ticket ticket) {
-    if (ticket)
-        comm->transport->wait(comm->transport, ticket);
+    if (!ticket)
+        return;
+    timings_enter_collective(comm->backend, "wait", NULL, 0);
+    comm->transport->wait(comm->transport, ticket);
+    timings_leave(comm->backend);
 }
 
 void comm_exchange(const Comm *comm, const Transfer *transfers, int count) {
-    if (!comm->backend->rehearsing)
-        comm->transport->exchange(comm->transport, transfers, count);
+    if (comm->backend->rehearsing)
+        return;
+    int64_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += tensor_bytes(transfers[i].tensor);
+    timings_enter_collective(comm->backend, "send_receive", "pipeline", bytes);
+    comm->transport->exchange(comm->transport, transfers, count);
+    timings_leave(comm->backend);
 }

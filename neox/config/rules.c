@@ -189,4 +189,5 @@ void apply_rules(Draft *draft, ConfigPurpose purpose) {
     check_tokenizer(draft, purpose);
     derive_precision(draft);
     check_checkpoints(draft, purpose);
+    check_logging(draft, purpose);
 }

@@ -26,6 +26,7 @@ void derive(Draft *draft, const char *key, int64_t value, const char *rule, cons
 // For a key that works, but that the rest of this config leaves with nothing to do.
 void note_unused(Draft *draft, const char *key);
 
+void check_logging(Draft *draft, ConfigPurpose purpose);
 void derive_model(Draft *draft);
 void derive_data(Draft *draft);
 void derive_layout(Draft *draft, ConfigPurpose purpose);

@@ -203,6 +203,12 @@ groups:
   logging:
     log_dir: {type: text, help: The folder that metrics.jsonl goes in.}
     log_interval: {type: int, default: 100, min: 1, max: 1e12, help: Steps between progress lines.}
+    tensorboard_dir: {type: text, help: The folder that TensorBoard's event files go in.}
+    peak_theoretical_tflops: {type: float, above: 0, max: 1e9, help: "One rank's peak TFLOP/s, for the utilization (MFU). Common data-centre GPUs' are known."}
+    wall_clock_breakdown: {type: bool, default: false, help: "With each progress line, that step's time by phase."}
+    profile: {type: bool, default: false, help: "Write a Chrome trace of all ranks, in log_dir."}
+    profile_step_start: {type: int, default: 10, min: 0, max: 1e12, help: The first step in the trace.}
+    profile_step_stop: {type: int, default: 12, min: 0, max: 1e12, help: The last step in the trace.}
     time_operations: {type: bool, default: false, help: "End with a table of time by operation. It waits for each one, which slows a GPU."}
 
 # Accepted with any value, and named in one notice. The reason, then its keys.
@@ -220,7 +226,7 @@ no_effect:
      data_types, fp32_allreduce, communication_data_type, prescale_gradients,
      gradient_predivide_factor, sparse_gradients, activation_checkpointing, partition_activations,
      contiguous_checkpointing, checkpoint_in_cpu, synchronize_each_layer, checkpoint,
-     deepspeed_extra_args, steps_per_print, wall_clock_breakdown, dump_state, flops_profiler,
+     deepspeed_extra_args, steps_per_print, dump_state, flops_profiler,
      comms_logger, csv_monitor]
   neox arranges and starts its ranks itself:
     [distributed_backend, distributed_timeout, hostfile, master_addr, master_port, no_ssh_check,
@@ -228,15 +234,16 @@ no_effect:
   Data is always memory-mapped: [data_impl, num_workers, mmap_warmup]
   There is no random state to save, and checkpoints carry checksums:
     [no_load_rng, no_save_rng, checkpoint_validation_with_forward_pass]
-  Metrics go to `log_dir` only:
-    [tensorboard_dir, tensorboard, use_wandb, wandb, wandb_project, wandb_host, wandb_group,
-     wandb_team, wandb_run_name, wandb_init_all_ranks, use_comet, comet_workspace, comet_project,
-     comet_experiment_name, comet_tags, comet_others]
+  Weights & Biases gets a run from `tensorboard_dir`, through `wandb sync`:
+    [use_wandb, wandb, wandb_project, wandb_host, wandb_group, wandb_team, wandb_run_name,
+     wandb_init_all_ranks]
+  Metrics go to `log_dir` and `tensorboard_dir` only:
+    [tensorboard, use_comet, comet_workspace, comet_project, comet_experiment_name, comet_tags,
+     comet_others]
   These are not measured:
     [log_grad_norm, log_param_norm, log_grad_pct_zeros, log_optimizer_states, char_level_ppl,
      log_gradient_noise_scale, gradient_noise_scale_n_batches, gradient_noise_scale_cpu_offload,
-     peak_theoretical_tflops, profile, profile_backward, profile_step_start, profile_step_stop,
-     memory_profiling, memory_profiling_path]
+     profile_backward, memory_profiling, memory_profiling_path]
   They are for generating text:
     [text_gen_type, maximum_tokens, prompt_end, temperature, top_p, top_k, recompute, num_samples,
      sample_input_file, sample_output_file, return_logits]

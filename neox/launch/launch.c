@@ -83,6 +83,7 @@ bool launch_started_this_process(void) {
 // mpirun answers SIGINT and SIGTERM by killing the ranks unsaved. So it gets a session of its own,
 // out of Ctrl-C's reach, and never sees the SIGTERM that a scheduler sends to every process.
 _Noreturn static void become_launcher(const CommandLine *command) {
+    log_share_terminal();
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGHUP);
     sigset_t blocked;

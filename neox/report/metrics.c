@@ -1,15 +1,25 @@
 #include "report/metrics.h"
 
-#include <errno.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
+
+char *metrics_description_path(const char *path) {
+    size_t length = strlen(path) - (string_ends_with(path, ".jsonl") ? strlen(".jsonl") : 0);
+    return string_format("%.*s.run.json", (int)length, path);
+}
+
+static bool move_description(const char *path, const char *new_path, Error *error) {
+    char *from = metrics_description_path(path), *to = metrics_description_path(new_path);
+    bool ok = !path_exists(from) || path_publish(from, to, error);
+    free(from);
+    free(to);
+    return ok;
+}
 
 static bool set_aside(const char *path, const char *folder, Error *error) {
     struct stat status;
@@ -20,29 +30,27 @@ static bool set_aside(const char *path, const char *folder, Error *error) {
         free(name);
         name = string_format("%s/metrics.%d.jsonl", folder, number);
     }
-    bool ok = path_publish(path, name, error);
+    bool ok = move_description(path, name, error) && path_publish(path, name, error);
     if (ok)
         log_notice("the metrics of an earlier run are now in %s", name);
     free(name);
     return ok;
 }
 
-static bool will_be_repeated(const json_t *line, int64_t step, bool validated) {
+static bool will_be_repeated(const json_t *line, Resumption from) {
     const char *event = json_string_value(json_object_get(line, "event"));
-    int64_t its_step = json_integer_value(json_object_get(line, "step"));
-    if (!event || its_step != step)
-        return event && its_step > step;
-    return strcmp(event, "test") == 0 || (strcmp(event, "validation") == 0 && !validated);
+    return event &&
+           resumption_repeats(from, event, json_integer_value(json_object_get(line, "step")));
 }
 
 // Where the first line begins that is to be repeated, or that a crash left unfinished.
-static off_t length_to_keep(FILE *stream, int64_t step, bool validated) {
+static off_t length_to_keep(FILE *stream, Resumption from) {
     char *line = NULL;
     size_t capacity = 0;
     off_t kept = 0;
     for (ssize_t length; (length = getline(&line, &capacity, stream)) > 0; kept += length) {
         json_t *object = json_loadb(line, length, 0, NULL);
-        bool ends_here = line[length - 1] != '\n' || will_be_repeated(object, step, validated);
+        bool ends_here = line[length - 1] != '\n' || will_be_repeated(object, from);
         json_decref(object);
         if (ends_here)
             break;
@@ -52,8 +60,8 @@ static off_t length_to_keep(FILE *stream, int64_t step, bool validated) {
 }
 
 // After a rollback these lines may be the only record of steps that will now go differently.
-static bool cut_off(Metrics *metrics, const char *folder, off_t length, Error *error) {
-    FILE *stream = metrics->stream, *kept = NULL;
+static bool keep_superseded(FILE *stream, off_t length, const char *folder) {
+    FILE *kept = NULL;
     char *path = string_format("%s/metrics.superseded.jsonl", folder), block[4096];
     bool ok = fseeko(stream, length, SEEK_SET) == 0;
     for (size_t count; ok && (count = fread(block, 1, sizeof block, stream)) > 0;)
@@ -61,29 +69,38 @@ static bool cut_off(Metrics *metrics, const char *folder, off_t length, Error *e
     if (kept)
         ok = fclose(kept) == 0 && ok;
     free(path);
-    return (ok && ftruncate(fileno(stream), length) == 0 && fseeko(stream, 0, SEEK_END) == 0) ||
-           fail_errno(error, ERROR_RUN, "cannot write in %s", folder);
+    return ok;
 }
 
-bool metrics_open(Metrics *metrics, const char *folder, int64_t step, bool validated,
+static bool cut_back(const char *path, const char *folder, Resumption from, Error *error) {
+    FILE *stream = fopen(path, "a+e");
+    if (!stream)
+        return fail_errno(error, ERROR_RUN, "cannot write %s", path);
+    off_t length = length_to_keep(stream, from);
+    bool ok = (keep_superseded(stream, length, folder) && ftruncate(fileno(stream), length) == 0) ||
+              fail_errno(error, ERROR_RUN, "cannot write in %s", folder);
+    fclose(stream);
+    return ok;
+}
+
+static bool describe(const char *metrics_path, const json_t *description, Error *error) {
+    char *path = metrics_description_path(metrics_path);
+    char *text = json_dumps(description, JSON_INDENT(1));
+    bool ok = text ? file_replace(path, text, strlen(text), error)
+                   : fail_run(error, "cannot describe the run in %s", path);
+    free(text);
+    free(path);
+    return ok;
+}
+
+bool metrics_open(Journal *metrics, const char *folder, Resumption from, const json_t *description,
                   Error *error) {
-    *metrics = (Metrics){0};
-    if (!folder)
-        return true;
-    metrics->path = string_format("%s/metrics.jsonl", folder);
-    if (!folder_create(folder, error) || (step == 0 && !set_aside(metrics->path, folder, error)))
-        return false;
-    metrics->stream = fopen(metrics->path, "a+e");
-    if (!metrics->stream)
-        return fail_errno(error, ERROR_RUN, "cannot write %s", metrics->path);
-    return cut_off(metrics, folder, length_to_keep(metrics->stream, step, validated), error);
-}
-
-void metrics_close(Metrics *metrics) {
-    if (metrics->stream)
-        fclose(metrics->stream);
-    free(metrics->path);
-    *metrics = (Metrics){0};
+    char *path = string_format("%s/metrics.jsonl", folder);
+    bool ok = folder_create(folder, error) && (from.step > 0 || set_aside(path, folder, error)) &&
+              cut_back(path, folder, from, error) && describe(path, description, error) &&
+              journal_open(metrics, path, error);
+    free(path);
+    return ok;
 }
 
 // JSON has no NaN or infinity.
@@ -91,16 +108,21 @@ static json_t *number(double value) {
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-static bool write_line(Metrics *metrics, json_t *object, Error *error) {
-    FILE *stream = metrics->stream;
-    bool ok = !stream ||
-              (json_dumpf(object, stream, 0) == 0 && fputc('\n', stream) >= 0 && !fflush(stream)) ||
-              fail_errno(error, ERROR_RUN, "cannot write %s", metrics->path);
-    json_decref(object);
-    return ok;
+static int add_to_line(const char *bytes, size_t size, void *line) {
+    text_append(line, bytes, size);
+    return 0;
 }
 
-bool metrics_write_step(Metrics *metrics, const StepReport *report, Error *error) {
+static void write_line(Journal *metrics, json_t *object) {
+    Text line = {0};
+    json_dump_callback(object, add_to_line, &line, 0);
+    text_append(&line, "\n", 1);
+    journal_append(metrics, line.data, line.length);
+    text_free(&line);
+    json_decref(object);
+}
+
+void metrics_write_step(Journal *metrics, const StepReport *report) {
     json_t *object = json_pack(
         "{ss sI so so so so}", "event", "train", "step", (json_int_t)report->step, "loss",
         number(report->loss), "lr", number(report->learning_rate), "grad_norm",
@@ -109,17 +131,12 @@ bool metrics_write_step(Metrics *metrics, const StepReport *report, Error *error
         json_object_set_new(object, "loss_scale", number(report->loss_scale));
     if (report->skipped)
         json_object_set_new(object, "skipped", json_true());
-    return write_line(metrics, object, error);
+    write_line(metrics, object);
 }
 
-bool metrics_write_evaluation(Metrics *metrics, const EvaluationReport *report, Error *error) {
-    json_t *object = json_pack("{ss sI so sI sI}", "event", report->event, "step",
-                               (json_int_t)report->step, "loss", number(report->loss), "samples",
-                               (json_int_t)report->samples, "tokens", (json_int_t)report->tokens);
-    return write_line(metrics, object, error);
-}
-
-bool metrics_sync(Metrics *metrics, Error *error) {
-    return !metrics->stream || fsync(fileno(metrics->stream)) == 0 || errno == EINVAL ||
-           fail_errno(error, ERROR_RUN, "cannot write %s", metrics->path);
+void metrics_write_evaluation(Journal *metrics, const EvaluationReport *report) {
+    write_line(metrics,
+               json_pack("{ss sI so sI sI}", "event", report->event, "step",
+                         (json_int_t)report->step, "loss", number(report->loss), "samples",
+                         (json_int_t)report->samples, "tokens", (json_int_t)report->tokens));
 }

@@ -2,23 +2,41 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 
+#define SECONDS_BETWEEN_REDRAWS 0.1
+
+static double mean_speed(const Progress *progress) {
+    return (double)progress->tokens_per_step * progress->steps / progress->seconds;
+}
+
+// By the clock on the wall, so that evaluations and saves count. The first step is slow to start,
+// and is left out once there is another.
+static Label time_left(const Progress *progress, int64_t step) {
+    double pace = step > progress->first_step
+                      ? (clock_seconds() - progress->first_ended) / (step - progress->first_step)
+                      : progress->seconds;
+    return label_duration((progress->last_step - step) * pace);
+}
+
 static void print_line(const Progress *progress, const StepReport *report) {
     int64_t counted = progress->steps - progress->skipped;
-    double seconds_per_step = progress->seconds / progress->steps;
     int digits = snprintf(NULL, 0, "%" PRId64, progress->last_step);
     Text line = {0};
     text_printf(&line,
                 "step %*" PRId64 "/%" PRId64
-                " | loss %7.4f | lr %.2e | grad norm %6.3f | %s tokens/s | %s left",
+                " | loss %7.4f | lr %.2e | grad norm %6.3f | %s tokens/s",
                 digits, report->step, progress->last_step,
                 counted ? progress->loss_sum / counted : report->loss, report->learning_rate,
-                report->gradient_norm,
-                label_count(llround(progress->tokens_per_step / seconds_per_step)).text,
-                label_duration((progress->last_step - report->step) * seconds_per_step).text);
+                report->gradient_norm, label_count(llround(mean_speed(progress))).text);
+    if (progress->peak_tokens_per_second > 0)
+        text_printf(&line, " | MFU %.1f%%",
+                    100 * mean_speed(progress) / progress->peak_tokens_per_second);
+    text_printf(&line, " | %s left", time_left(progress, report->step).text);
     if (report->loss_scale > 0)
         text_printf(&line, " | loss scale %g", report->loss_scale);
     if (progress->skipped)
@@ -27,17 +45,43 @@ static void print_line(const Progress *progress, const StepReport *report) {
     text_free(&line);
 }
 
-void progress_step(Progress *progress, const StepReport *report) {
+static void show_live_line(Progress *progress, const StepReport *report) {
+    static const char filled[] = "##########", empty[] = "..........";
+    if (clock_seconds() - progress->last_shown_at < SECONDS_BETWEEN_REDRAWS)
+        return;
+    progress->last_shown_at = clock_seconds();
+    int percent = (int)(100 * report->step / progress->last_step);
+    log_status("%2d%% [%.*s%s] %" PRId64 "/%" PRId64 " | loss %.4f | %s tokens/s | %s left",
+               percent, percent / 10, filled, empty + percent / 10, report->step,
+               progress->last_step, report->loss, label_count(llround(mean_speed(progress))).text,
+               time_left(progress, report->step).text);
+}
+
+bool progress_is_due(const Progress *progress, int64_t step) {
+    return !progress->first_step || step == progress->first_step ||
+           step % progress->interval == 0 || step == progress->last_step;
+}
+
+double progress_step(Progress *progress, const StepReport *report) {
+    if (!progress->first_step) {
+        progress->first_step = report->step;
+        progress->first_ended = clock_seconds();
+    }
     progress->steps++;
     progress->skipped += report->skipped;
     progress->loss_sum += report->skipped ? 0 : report->loss;
     progress->seconds += progress->tokens_per_step / report->tokens_per_second;
-    if (progress->has_printed && report->step % progress->interval != 0 &&
-        report->step != progress->last_step)
-        return;
+    if (report->step < progress->last_step)
+        show_live_line(progress, report);
+    else
+        log_clear_status();
+    if (!progress_is_due(progress, report->step))
+        return 0;
     print_line(progress, report);
-    *progress = (Progress){progress->interval, progress->last_step, progress->tokens_per_step,
-                           .has_printed = true};
+    double speed = mean_speed(progress);
+    progress->steps = progress->skipped = 0;
+    progress->loss_sum = progress->seconds = 0;
+    return speed;
 }
 
 void progress_evaluation(const EvaluationReport *report) {

@@ -1,21 +1,26 @@
-// The lines that a person watches a run by.
+// What a person watches a run by: a line every so often, and on a terminal a live one below them.
 #ifndef NEOX_REPORT_PROGRESS_H
 #define NEOX_REPORT_PROGRESS_H
 
-#include "report/metrics.h"
+#include "report/records.h"
 
-// Start from the three settings, with the rest zero.
+// Start from the settings, with the rest zero.
 typedef struct {
     int64_t interval, last_step, tokens_per_step;
+    double peak_tokens_per_second; // if the hardware were fully used; 0 if that is unknown
 
-    bool has_printed;
     int64_t steps, skipped; // since the last line
     double loss_sum, seconds;
+    int64_t first_step;                // of this process
+    double first_ended, last_shown_at; // by clock_seconds
 } Progress;
 
-// Prints after the first step, the last, and every `interval`. A line gives the mean loss and speed
-// since the one before.
-void progress_step(Progress *progress, const StepReport *report);
+// Lines are due after this process's first step, after the last, and every `interval`.
+bool progress_is_due(const Progress *progress, int64_t step);
+
+// A line gives the mean loss and speed since the one before. Returns that speed, in tokens a
+// second, if a line was due, and otherwise 0.
+double progress_step(Progress *progress, const StepReport *report);
 
 void progress_evaluation(const EvaluationReport *report);
 

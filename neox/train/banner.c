@@ -108,6 +108,8 @@ static void print_origin(const Config *config, const Origin *origin) {
     log_info("  save       %s", save ? save : "nowhere: set save to keep the model");
     if (log_dir)
         log_info("  metrics    %s/metrics.jsonl", log_dir);
+    if (config->logging.tensorboard_dir)
+        log_info("  curves     TensorBoard events in %s", config->logging.tensorboard_dir);
 }
 
 void banner_print(const Engine *engine, const Loader *loader, const Origin *origin) {

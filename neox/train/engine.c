@@ -3,6 +3,8 @@
 #include <stddef.h>
 #include <string.h>
 
+#include "backend/timings.h"
+
 struct Exchange {
     StepSettings settings;
     BatchSums sums;
@@ -151,12 +153,14 @@ void engine_submit(Engine *engine, const Batch *batch, const StepSettings *setti
         backend_upload(backend, engine->settings, &engine->exchange->settings);
     }
     executor_run(&engine->executor, batch, settings != NULL);
+    timings_enter(backend, PHASE_OPTIMIZER);
     if (!settings)
         add_up_sums(engine);
     else if (engine->comm->transport || engine->optimizer.offloaded)
         update_weights(engine);
     else
         backend_repeat(backend, update_weights, engine);
+    timings_leave(backend);
     backend_download(backend, &engine->exchange->sums, engine->sums);
 }
 

@@ -2,7 +2,7 @@
 #ifndef NEOX_TRAIN_EVALUATION_H
 #define NEOX_TRAIN_EVALUATION_H
 
-#include "report/metrics.h"
+#include "report/records.h"
 #include "train/engine.h"
 
 // Together: eval_iters batches of a split that the loader has, read through `batch`. Each step that

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "backend/timings.h"
 #include "base/memory.h"
 
 static_assert((int)SCHEDULE_LARGEST_GROUP <= (int)COMM_MOST_TRANSFERS, "a group is one exchange");
@@ -55,11 +56,13 @@ static void run_pass(Executor *executor, const Instruction *instruction, bool tr
                  slot_of(executor, instruction), executor->loss_weight, executor->loss_sum,
                  training};
     *work = (Work){executor, pass, backward, still_in_place, final};
+    timings_enter(executor->comm->backend, backward ? PHASE_BACKWARD : PHASE_FORWARD);
     // Only a lone rank, with passes of one size, does the same work for every micro-batch.
     if (executor->comm->transport || model_predicts(&executor->store->model->settings))
         run_steps(work);
     else
         backend_repeat(executor->comm->backend, run_steps, work);
+    timings_leave(executor->comm->backend);
 }
 
 void executor_rehearse(Executor *executor) {

@@ -73,14 +73,6 @@ static bool open_engine(Run *run, Error *error) {
            job_agree(allocate(run, error), error);
 }
 
-static bool open_metrics(Run *run, Error *error) {
-    int64_t step = run->counters.step;
-    const char *folder = job()->rank == 0 ? run->config->logging.log_dir : NULL;
-    return metrics_open(&run->metrics, folder, step,
-                        step % run->config->training.eval_interval == 0, error) ||
-           blame_key(run, "log_dir", error);
-}
-
 bool run_open(Run *run, Config *config, Error *error) {
     *run = (Run){config, .saved_step = -1};
     Origin origin = {0};
@@ -95,14 +87,15 @@ bool run_open(Run *run, Config *config, Error *error) {
             run->saved_step = origin.counters.step;
         banner_print(&run->engine, run->loader, &origin);
         ok = job_agree(origin_restore(&origin, &run->engine, error), error) &&
-             state_publish(&run->engine, error) && job_agree(open_metrics(run, error), error);
+             state_publish(&run->engine, error) &&
+             job_agree(watch_open(&run->watch, &run->engine, run->counters.step, error), error);
     }
     origin_free(&origin);
     return ok;
 }
 
 void run_close(Run *run) {
-    metrics_close(&run->metrics);
+    watch_close(&run->watch);
     comm_close(&run->comm);
     batch_free(&run->batches[0], run->backend);
     batch_free(&run->batches[1], run->backend);

@@ -2,9 +2,9 @@
 #ifndef NEOX_TRAIN_RUN_H
 #define NEOX_TRAIN_RUN_H
 
-#include "report/metrics.h"
 #include "train/counters.h"
 #include "train/engine.h"
+#include "train/watch.h"
 
 typedef struct {
     Config *config;
@@ -15,7 +15,7 @@ typedef struct {
     Comm comm;
     Engine engine;
     Batch batches[2]; // the host fills one while the device works on the other
-    Metrics metrics;
+    Watch watch;
     Counters counters;
     int64_t saved_step; // the last that `save` holds, or -1
 } Run;

@@ -11,7 +11,6 @@
 #include "checkpoint/save_folder.h"
 #include "checkpoint/save_schedule.h"
 #include "comm/job.h"
-#include "report/progress.h"
 #include "train/evaluation.h"
 #include "train/learning_rate.h"
 #include "train/replicas.h"
@@ -30,11 +29,14 @@ static bool take_step(Run *run, StepReport *report, Error *error) {
     const Config *config = run->config;
     Counters *counters = &run->counters;
     Batch *batch = &run->batches[counters->step % 2];
+    watch_begin_step(&run->watch, counters->step + 1);
     double started = clock_seconds();
     Consumed consumed;
+    timings_enter(run->backend, PHASE_DATA);
     if (!batch_read_together(batch, run->loader, &run->comm, SPLIT_TRAIN, counters->step, &consumed,
                              error))
         return false;
+    timings_leave(run->backend);
 
     double rate = learning_rate_at(&config->schedule, config->optimizer.lr, counters->updates);
     double scale = loss_scale_factor(&counters->loss_scale), counted = max_i64(consumed.tokens, 1);
@@ -43,7 +45,9 @@ static bool take_step(Run *run, StepReport *report, Error *error) {
         scale / counted};
     BatchSums sums;
     engine_submit(&run->engine, batch, &settings);
+    timings_enter(run->backend, PHASE_DATA);
     prefetch(run, counters->step + 1);
+    timings_leave(run->backend);
     if (!engine_wait(&run->engine, &sums, error))
         return false;
 
@@ -67,8 +71,8 @@ static bool evaluate(Run *run, Split split, Error *error) {
     EvaluationReport report;
     if (!evaluation_run(&run->engine, run->loader, batch, split, step, &report, error))
         return false;
-    progress_evaluation(&report);
-    return job_agree(metrics_write_evaluation(&run->metrics, &report, error), error);
+    watch_evaluation(&run->watch, &report);
+    return true;
 }
 
 static bool prune(const CheckpointConfig *keys, int64_t step, Error *error) {
@@ -83,7 +87,7 @@ static bool save(Run *run, Error *error) {
         return true;
     RunRecord record = {step, config_to_json(run->config), run->tokenizer,
                         counters_to_json(&run->counters)};
-    bool ok = job_agree(metrics_sync(&run->metrics, error), error) &&
+    bool ok = job_agree(watch_sync(&run->watch, error), error) &&
               replicas_compare(&run->engine, error) &&
               state_save(&run->engine, keys->save, &record, error) &&
               job_agree(job()->rank > 0 || prune(keys, step, error), error);
@@ -101,15 +105,13 @@ static bool save_if_scheduled(Run *run, Error *error) {
 }
 
 // Validation comes before the save, so that a checkpoint's step has nothing left to do.
-static bool advance(Run *run, Progress *progress, Error *error) {
+static bool advance(Run *run, Error *error) {
     StepReport report;
     if (!take_step(run, &report, error))
         return false;
-    progress_step(progress, &report);
-    if (!job_agree(
-            metrics_write_step(&run->metrics, &report, error) &&
-                counters_advance(&run->counters, &run->config->precision, report.skipped, error),
-            error))
+    watch_end_step(&run->watch, &report);
+    if (!job_agree(counters_advance(&run->counters, &run->config->precision, report.skipped, error),
+                   error))
         return false;
     int64_t interval = run->config->training.eval_interval;
     if (report.step % interval == 0 && !evaluate(run, SPLIT_VALID, error))
@@ -120,7 +122,7 @@ static bool advance(Run *run, Progress *progress, Error *error) {
 static bool finish(Run *run, Error *error) {
     int64_t step = run->counters.step, interval = run->config->training.eval_interval;
     return save(run, error) && (step % interval == 0 || evaluate(run, SPLIT_VALID, error)) &&
-           evaluate(run, SPLIT_TEST, error);
+           evaluate(run, SPLIT_TEST, error) && job_agree(watch_sync(&run->watch, error), error);
 }
 
 static bool any_rank_was_signalled(void) {
@@ -144,17 +146,11 @@ static bool stop_early(Run *run, bool signalled, Error *error) {
 
 static bool run_steps(Run *run, Error *error) {
     const TrainingConfig *training = &run->config->training;
-    Progress progress = {run->config->logging.log_interval, training->train_iters,
-                         training->train_batch_size * run->config->model.seq_length};
-
     if (!save_if_scheduled(run, error))
         return false;
     while (run->counters.step < training->train_iters) {
-        if (!advance(run, &progress, error))
+        if (!advance(run, error))
             return false;
-        // The first step, which is slow to start, is left out.
-        if (run->config->logging.time_operations)
-            timings_start(run->backend);
         int64_t step = run->counters.step;
         bool exit_due = training->exit_interval > 0 && step % training->exit_interval == 0;
         bool signalled = any_rank_was_signalled();
@@ -169,8 +165,6 @@ bool train(Config *config, Error *error) {
         stop_signal_make_fatal();
     Run run;
     bool ok = run_open(&run, config, error) && run_steps(&run, error);
-    if (run.backend)
-        timings_finish(run.backend);
     run_close(&run);
     return ok;
 }

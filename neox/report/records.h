@@ -1,0 +1,36 @@
+// What a run tells about itself, whichever file or screen it ends up on.
+#ifndef NEOX_REPORT_RECORDS_H
+#define NEOX_REPORT_RECORDS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef struct {
+    int64_t step;
+    double loss, learning_rate, gradient_norm, tokens_per_second;
+    double loss_scale; // 0 if the loss is not scaled
+    bool skipped;      // the gradient was not finite, so the weights did not change
+} StepReport;
+
+typedef struct {
+    const char *event; // "validation" or "test"
+    int64_t step;
+    double loss;
+    int64_t samples, tokens;
+} EvaluationReport;
+
+// Where a run takes up its records again.
+typedef struct {
+    int64_t step;   // steps done; at 0, any records belong to another run
+    bool validated; // whether that step's validation is done too
+} Resumption;
+
+// Whether the run is about to write a record again. `event` is "train", "validation" or "test".
+static inline bool resumption_repeats(Resumption from, const char *event, int64_t step) {
+    if (step != from.step)
+        return step > from.step;
+    return strcmp(event, "test") == 0 || (strcmp(event, "validation") == 0 && !from.validated);
+}
+
+#endif
