@@ -7,8 +7,9 @@ MAKE_SIMULATED = $(MAKE_QUIETLY) BUILD=$(BUILD)/sim CUDA=simulated
 
 test-cuda-sim:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python test simulator
+	@+$(MAKE_QUIETLY) CUDA=1 kernels
 	@+$(MAKE_SIMULATED) simulator $(VENV)/test.installed
-	NEOX_BUILD=$(BUILD)/sim NVCC=$(NVCC) $(VENV)/bin/pytest -q $(PYTEST_FLAGS) tests/cuda_sim
+	NEOX_BUILD=$(BUILD)/sim NEOX_NVCC_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(PYTEST_FLAGS) tests/cuda_sim
 
 lint-cuda:
 	@tools/packages.sh install $(PACKAGE_GROUPS) test lint

@@ -16,6 +16,7 @@
 #define __launch_bounds__(...)
 #define UNROLL
 #define UNROLL_SOME
+#define UNROLL_NONE
 
 #define __expf expf
 #define __fdividef(x, y) (float(x) / float(y))

@@ -38,11 +38,10 @@ def test_conformance():
     process = neox("selftest", "--only", "attention")
     headings = re.findall(r"attention by (.*) \(errors", process.stdout)
     assert len(set(headings)) == len(headings) and sum("cuDNN" in h for h in headings) == 3
-    # Of its cases, only these two are not cuDNN's, and each pass says so.
+    # Of its cases, only these are not cuDNN's, and each pass says so.
+    expected = ["heads of 21", "dropout masks", "window", "documents", "sparse", "ALiBi", "table"]
     reasons = [reason for _, reason in excuses(process.stderr)]
-    assert len(reasons) == 6
-    assert all("refuses heads of 21" in reason for reason in reasons[0::2])
-    assert all("dropout masks differ" in reason for reason in reasons[1::2])
+    assert all(words in reason for words, reason in zip(3 * expected, reasons, strict=True))
 
 
 def test_selftest_says_when_it_has_no_cudnn():

@@ -2,9 +2,6 @@
 
 import os
 import re
-import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import ROOT, neox
@@ -34,28 +31,20 @@ def test_the_selftest_goes_on_past_a_failure():
 
 
 @pytest.fixture(scope="module")
-def compiled(tmp_path_factory):
-    """What ptxas says of the kernels for an A100 and an H100, and their PTX."""
-    folder = tmp_path_factory.mktemp("nvcc")
-    home = os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    nvcc = os.environ.get("NVCC") or shutil.which("nvcc") or f"{home}/bin/nvcc"
-    command = [nvcc, "-std=c++17", "-O3", f"-I{ROOT}/neox", "-fatbin", "--keep", "-Xptxas", "-v"]
-    command += [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (80, 90)]
-
-    def compile_one(source):
-        process = subprocess.run([*command, source], cwd=folder, capture_output=True, text=True)
-        assert process.returncode == 0, process.stderr
-        return process.stderr
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        report = "".join(pool.map(compile_one, ROOT.glob("neox/backend/cuda/kernels/*.cu")))
-    return report, "".join(path.read_text() for path in folder.glob("*.ptx"))
+def compiled():
+    """What ptxas said of the kernels for an A100 and an H100 in the real build, and their PTX."""
+    objects = ROOT / os.environ.get("NEOX_NVCC_BUILD", "build") / "objects"
+    sources = [path.relative_to(ROOT) for path in ROOT.glob("neox/backend/cuda/kernels/*.cu")]
+    folders = [objects / f"{source}.o.kept" for source in sources]
+    report = "".join((folder / "report").read_text() for folder in folders)
+    return report, "".join(path.read_text() for folder in folders for path in folder.glob("*.ptx"))
 
 
 def test_no_kernel_spills_registers_or_uses_the_stack(compiled):
     report, ptx = compiled
     kernels = re.findall(r"entry function '(\w+)' for '(sm_\d+)'\n.*\n\s*(.*)", report)
-    assert len(kernels) == ptx.count(".entry") > 0
+    assert len(kernels) == ptx.count(".entry")
+    assert {kernel[1] for kernel in kernels} == {"sm_80", "sm_90"}
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
     assert [kernel for kernel in kernels if kernel[2] != clean] == []
 

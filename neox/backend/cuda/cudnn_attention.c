@@ -13,6 +13,7 @@
 
 typedef struct Choice {
     AttentionShape shape;
+    const char *extra; // a mask or bias that the graphs lack, or NULL
     bool uses_cudnn;
     CudnnPasses passes;
     struct Choice *next;
@@ -23,7 +24,7 @@ typedef struct CudnnAttention {
     bool is_open;
     Error absence; // why it is not, if it was wanted
     Choice *choices;
-    char *last_excuse;
+    char *excuses;      // those that were given, a line each
     size_t device_text; // how much of Backend.description is about the device
 } CudnnAttention;
 
@@ -45,6 +46,7 @@ static void describe(CudaBackend *cuda) {
 
 void attention_open(CudaBackend *cuda) {
     CudnnAttention *self = cuda->attention = memory_new(1, sizeof *self);
+    self->excuses = string_format("%s", "");
     self->device_text = strlen(cuda->backend.description);
     self->is_open =
         cuda->options.use_cudnn && cudnn_open(&self->cudnn, cuda->stream, &self->absence);
@@ -62,17 +64,19 @@ void attention_close(CudaBackend *cuda) {
         free(choice);
     }
     cudnn_close(&self->cudnn);
-    free(self->last_excuse);
+    free(self->excuses);
     free(self);
     cuda->attention = NULL;
 }
 
 // Returns false. Training and evaluation differ in their dropout, but need not both be excused.
 static bool excuse(CudnnAttention *self, void (*log)(const char *, ...), const char *reason) {
-    if (!self->last_excuse || strcmp(self->last_excuse, reason) != 0)
-        log("attention uses our own, slower kernel, because %s", reason);
-    free(self->last_excuse);
-    self->last_excuse = string_format("%s", reason);
+    if (strstr(self->excuses, reason))
+        return false;
+    log("attention uses our own, slower kernel, because %s", reason);
+    char *earlier = self->excuses;
+    self->excuses = string_format("%s%s\n", earlier, reason);
+    free(earlier);
     return false;
 }
 
@@ -100,16 +104,23 @@ static void explain_refusal(const Cudnn *cudnn, const AttentionShape *shape, Err
                      cudnn->version.text, shape->head_size, shape->length);
 }
 
-static bool try_cudnn(CudaBackend *cuda, const AttentionShape *shape, CudnnPasses *passes) {
+static bool try_cudnn(CudaBackend *cuda, Choice *choice) {
+    const AttentionShape *shape = &choice->shape;
+    CudnnPasses *passes = &choice->passes;
     CudnnAttention *self = cuda->attention;
     const Cudnn *cudnn = &self->cudnn;
     if (!cuda->options.use_cudnn || shape->dtype == DTYPE_F32)
         return false;
+    Error error;
+    if (choice->extra) {
+        error_set(&error, ERROR_INPUT, "a layer has %s, which neox cannot ask of cuDNN",
+                  choice->extra);
+        return excuse(self, log_notice, error.message);
+    }
     if (!self->is_open)
         return excuse(self, log_warning, self->absence.message);
     if (shape->dropout > 0 && cuda->options.exact_dropout)
         return excuse(self, log_notice, "cuDNN's dropout masks differ from the CPU's");
-    Error error;
     if (!cudnn_passes_create(passes, cudnn, shape, &error)) {
         explain_refusal(cudnn, shape, &error);
         return excuse(self, log_notice, error.message);
@@ -147,13 +158,14 @@ static bool same_shape(const AttentionShape *a, const AttentionShape *b) {
 static const Choice *choice_for(CudaBackend *cuda, const Attention *operation) {
     CudnnAttention *self = cuda->attention;
     AttentionShape shape = shape_of(cuda, operation);
+    const char *extra = cuda_attention_extra(operation);
     for (const Choice *choice = self->choices; choice; choice = choice->next)
-        if (same_shape(&choice->shape, &shape))
+        if (same_shape(&choice->shape, &shape) && !choice->extra == !extra)
             return choice;
     assert(cuda->backend.rehearsing && "this operation was not rehearsed");
     Choice *choice = memory_new(1, sizeof *choice);
-    *choice = (Choice){shape, .next = self->choices};
-    choice->uses_cudnn = try_cudnn(cuda, &shape, &choice->passes);
+    *choice = (Choice){shape, extra, .next = self->choices};
+    choice->uses_cudnn = try_cudnn(cuda, choice);
     self->choices = choice;
     describe(cuda);
     return choice;

@@ -1,6 +1,7 @@
 // Attention by cuDNN where it can be trusted with the shape, and otherwise by our own kernel.
 //
 // The choice is made once for each shape, when it is first rehearsed, and holds for both passes.
+// Layers with a mask or a bias count as another shape, which is never cuDNN's.
 // The log says why cuDNN was passed over, and Backend.description ends with what is in effect.
 #ifndef NEOX_BACKEND_CUDA_CUDNN_ATTENTION_H
 #define NEOX_BACKEND_CUDA_CUDNN_ATTENTION_H

@@ -1,6 +1,7 @@
 #include "backend/cuda/cudnn_passes.h"
 
 #include "backend/cuda/kernels/cudnn_seed.h"
+#include "backend/cuda/kernels/kernels.h"
 
 static bool create_plan(CudnnPasses *passes, const Cudnn *cudnn, Pass pass, Error *error) {
     Graph graph = {0};
@@ -48,8 +49,9 @@ void cudnn_passes_free(CudnnPasses *passes) {
 }
 
 // Places the operands that live in scratch, and returns the address of the workspace after them.
+// Before them come the tensors of `spread`, which may be empty.
 static uintptr_t place_scratch(const CudnnPasses *passes, Backend *backend, Pass pass,
-                               uintptr_t *operands) {
+                               Variable *spread, uintptr_t *operands) {
     const AttentionShape *piece = &passes->piece;
     int64_t queries = pass == PASS_BACKWARD ? piece->samples * piece->heads * piece->length : 0;
     const int64_t bytes[OPERAND_COUNT] = {
@@ -59,10 +61,14 @@ static uintptr_t place_scratch(const CudnnPasses *passes, Backend *backend, Pass
         [OPERAND_QUERY_SUMS] =
             piece->deterministic ? 0 : queries * piece->head_size * sizeof(float),
     };
-    int64_t total = cudnn_plan_workspace(passes->plans[pass]);
+    int64_t value_bytes = round_up(tensor_bytes(spread->value), BACKEND_ALIGNMENT);
+    int64_t spread_bytes = pass == PASS_BACKWARD ? 2 * value_bytes : value_bytes;
+    int64_t total = spread_bytes + cudnn_plan_workspace(passes->plans[pass]);
     for (int i = 0; i < OPERAND_COUNT; i++)
         total += round_up(bytes[i], BACKEND_ALIGNMENT);
-    uintptr_t next = backend_scratch(backend, total);
+    spread->value.address = backend_scratch(backend, total);
+    spread->gradient.address = spread->value.address + value_bytes;
+    uintptr_t next = spread->value.address + spread_bytes;
     for (int i = 0; i < OPERAND_COUNT; i++) {
         operands[i] = bytes[i] ? next : 0;
         next += round_up(bytes[i], BACKEND_ALIGNMENT);
@@ -90,11 +96,9 @@ static void place_piece(const Attention *operation, int64_t sample, int64_t head
         address_at(operation->log_sum_exp, sample * qkv->heads + head, 0);
 }
 
-void cudnn_passes_run(const CudnnPasses *passes, CudaBackend *cuda, Pass pass,
-                      const Attention *operation) {
+static void run_pieces(const CudnnPasses *passes, CudaBackend *cuda, Pass pass,
+                       const Attention *operation, uintptr_t *operands, uintptr_t workspace) {
     const AttentionShape *piece = &passes->piece;
-    uintptr_t operands[OPERAND_COUNT];
-    uintptr_t workspace = place_scratch(passes, &cuda->backend, pass, operands);
     int64_t heads = operation->qkv.heads;
     for (int64_t first = 0; first < operation->log_sum_exp.rows && cuda_is_live(cuda);
          first += piece->samples * piece->heads) {
@@ -108,4 +112,24 @@ void cudnn_passes_run(const CudnnPasses *passes, CudaBackend *cuda, Pass pass,
         if (!cudnn_plan_run(passes->plans[pass], operands, workspace, &error))
             cuda_fail(cuda, "cuDNN's attention failed: %s", error.message);
     }
+}
+
+void cudnn_passes_run(const CudnnPasses *passes, CudaBackend *cuda, Pass pass,
+                      const Attention *operation) {
+    const Heads *qkv = &operation->qkv;
+    bool shares_keys = qkv->key_heads < qkv->heads;
+    Tensor shape = {0, qkv->packed.value.dtype, shares_keys ? qkv->packed.value.rows : 0,
+                    3 * qkv->heads * qkv->head_size};
+    Variable spread = {shape, shape};
+    uintptr_t operands[OPERAND_COUNT];
+    uintptr_t workspace = place_scratch(passes, &cuda->backend, pass, &spread, operands);
+    Attention plain = *operation;
+    if (shares_keys) {
+        cuda_spread_keys(&cuda->backend, qkv, spread.value);
+        plain.qkv.packed = spread;
+        plain.qkv.key_heads = qkv->heads;
+    }
+    run_pieces(passes, cuda, pass, &plain, operands, workspace);
+    if (shares_keys && pass == PASS_BACKWARD)
+        cuda_collect_key_gradients(&cuda->backend, qkv, spread.gradient);
 }

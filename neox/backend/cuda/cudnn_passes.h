@@ -3,6 +3,9 @@
 // The deterministic backward pass wants 2 bytes of workspace for every score. To bound that, a
 // micro-batch is cut into equal pieces, which run in turn: a few samples each, or a few heads of
 // one sample. Forward takes the same pieces, because cuDNN's dropout masks depend on them.
+//
+// The graphs give every head a key of its own, so shared keys are copied out into scratch first.
+// They know of no mask but the causal one, and of no bias.
 #ifndef NEOX_BACKEND_CUDA_CUDNN_PASSES_H
 #define NEOX_BACKEND_CUDA_CUDNN_PASSES_H
 

@@ -32,41 +32,71 @@ static int64_t piece_tokens(int64_t tokens, int64_t vocabulary) {
     return min_i64(tokens, round_up(divide_up(tokens, pieces), 128));
 }
 
-static void output_loss(Backend *backend, const OutputLoss *loss) {
-    Tensor input = loss->input.value;
-    int64_t vocabulary = loss->weight.value.rows, stride = round_up(vocabulary, LOGIT_ALIGNMENT);
-    // Ranks that share the vocabulary must cut the tokens alike, though their shares may differ.
-    int ranks = loss->split.ranks;
-    int64_t piece =
-        piece_tokens(input.rows, ranks > 1 ? divide_up(loss->split.vocabulary, ranks) : vocabulary);
-    int64_t small_bytes =
-        round_up((input.rows + 2 * ranks * piece) * sizeof(float), BACKEND_ALIGNMENT);
-    uintptr_t scratch =
-        backend_scratch(backend, small_bytes + piece * stride * dtype_size(input.dtype));
-    Tensor summaries = {scratch, DTYPE_F32, ranks, 2 * piece};
-    Tensor losses = tensor_view(summaries, tensor_elements(summaries), input.rows, 1);
-    bool with_gradients = tensor_present(loss->input.gradient);
+// What output_loss keeps in scratch. All but the losses serve one piece at a time.
+typedef struct {
+    Tensor summaries, losses, bias_sums;
+    Tensor logits; // with padded rows
+} LossScratch;
 
-    for (int64_t first = 0; first < input.rows; first += piece) {
-        int64_t count = min_i64(piece, input.rows - first);
-        Factor logits = {{scratch + small_bytes, input.dtype, count, vocabulary}, stride};
-        Variable rows = {tensor_rows(input, first, count),
-                         tensor_rows(loss->input.gradient, first, count)};
-        cuda_multiply(cuda_of(backend), &(MatrixProduct){logits, as_is(rows.value),
-                                                         transposed(as_is(loss->weight.value))});
-        cuda_cross_entropy(backend, &(CrossEntropy){
-                                        logits.tensor,
-                                        stride,
-                                        tensor_rows(loss->labels, first, count),
-                                        with_gradients ? loss->loss_weight : (Tensor){0},
-                                        tensor_rows(losses, first, count),
-                                        loss->split,
-                                        tensor_view(summaries, 0, ranks, 2 * count),
-                                    });
-        if (with_gradients)
-            products_backward(backend, rows, loss->weight, logits);
+static LossScratch place_loss_scratch(Backend *backend, const OutputLoss *loss, int64_t piece) {
+    Tensor input = loss->input.value;
+    int64_t stride = round_up(loss->weight.value.rows, LOGIT_ALIGNMENT);
+    LossScratch scratch = {{0, DTYPE_F32, loss->split.ranks, 2 * piece},
+                           {0, DTYPE_F32, input.rows, 1},
+                           .logits = {0, input.dtype, piece, stride}};
+    if (tensor_present(loss->bias.gradient))
+        scratch.bias_sums = cuda_band_sums(scratch.logits);
+    Tensor *parts[] = {&scratch.summaries, &scratch.losses, &scratch.bias_sums, &scratch.logits};
+    int64_t bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        parts[i]->address = bytes;
+        bytes += round_up(tensor_bytes(*parts[i]), BACKEND_ALIGNMENT);
     }
-    cuda_add_up(backend, losses, loss->loss_sum);
+    uintptr_t start = backend_scratch(backend, bytes);
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        parts[i]->address += start;
+    return scratch;
+}
+
+static void piece_loss(Backend *backend, const OutputLoss *loss, const LossScratch *scratch,
+                       int64_t first, int64_t count) {
+    bool with_gradients = tensor_present(loss->input.gradient);
+    Tensor padded = tensor_rows(scratch->logits, 0, count);
+    Factor logits = {tensor_view(padded, 0, count, loss->weight.value.rows), padded.columns};
+    Variable rows = {tensor_rows(loss->input.value, first, count),
+                     tensor_rows(loss->input.gradient, first, count)};
+    cuda_multiply(cuda_of(backend),
+                  &(MatrixProduct){logits, as_is(rows.value), transposed(as_is(loss->weight.value)),
+                                   loss->bias.value});
+    cuda_cross_entropy(backend,
+                       &(CrossEntropy){
+                           logits.tensor,
+                           logits.row_stride,
+                           tensor_rows(loss->labels, first, count),
+                           with_gradients ? loss->loss_weight : (Tensor){0},
+                           tensor_rows(scratch->losses, first, count),
+                           loss->split,
+                           tensor_view(scratch->summaries, 0, loss->split.ranks, 2 * count),
+                           loss->z_loss,
+                       });
+    if (!with_gradients)
+        return;
+    products_backward(backend, rows, loss->weight, logits);
+    if (tensor_present(loss->bias.gradient))
+        cuda_sum_rows(backend, padded,
+                      tensor_rows(scratch->bias_sums, 0, cuda_band_sums(padded).rows),
+                      loss->bias.gradient);
+}
+
+static void output_loss(Backend *backend, const OutputLoss *loss) {
+    // Ranks that share the vocabulary must cut the tokens alike, though their shares may differ.
+    int64_t tokens = loss->input.value.rows, ranks = loss->split.ranks;
+    int64_t piece = piece_tokens(tokens, ranks > 1 ? divide_up(loss->split.vocabulary, ranks)
+                                                   : loss->weight.value.rows);
+    LossScratch scratch = place_loss_scratch(backend, loss, piece);
+    for (int64_t first = 0; first < tokens; first += piece)
+        piece_loss(backend, loss, &scratch, first, min_i64(piece, tokens - first));
+    cuda_add_up(backend, scratch.losses, loss->loss_sum);
 }
 
 const Operations cuda_operations = {
@@ -78,6 +108,8 @@ const Operations cuda_operations = {
     .linear_backward = linear_backward,
     .bias_activation_forward = cuda_bias_activation_forward,
     .bias_activation_backward = cuda_bias_activation_backward,
+    .head_norm_forward = cuda_head_norm_forward,
+    .head_norm_backward = cuda_head_norm_backward,
     .rotary_forward = cuda_rotary_forward,
     .rotary_backward = cuda_rotary_backward,
     .attention_forward = cuda_attention_forward,

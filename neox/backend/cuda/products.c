@@ -243,6 +243,8 @@ void cuda_multiply(CudaBackend *cuda, const MatrixProduct *product) {
          (const void *)product->left.tensor.address, plan->layouts[B], &beta, result,
          plan->layouts[D], result, plan->layouts[D], &plan->algorithm,
          (void *)cuda->products->workspace.address, WORKSPACE_BYTES, cuda->stream);
+    Tensor padded = product->result.tensor;
+    padded.columns = product->result.row_stride;
     if (tensor_present(product->bias) && !plan->fuses_bias)
-        cuda_add_bias(&cuda->backend, product->result.tensor, product->bias);
+        cuda_add_bias(&cuda->backend, padded, product->bias);
 }

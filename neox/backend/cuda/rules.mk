@@ -33,8 +33,15 @@ include tests/cuda_sim/rules.mk
 else
 LDLIBS += -L$(CUDA_ROOT)/lib64 -lcudart_static -ldl -lrt -lpthread
 
+# The PTX and ptxas's report stay in a folder beside the object, for tests/cuda_sim/test_kernels.py.
 $(BUILD)/objects/%.cu.o: %.cu $(BUILD)/options
-	@mkdir -p $(@D)
-	$(NVCC_COMPILE) -MMD -MP -c -o $@ $<
+	@mkdir -p $@.kept
+	$(NVCC_COMPILE) --keep --keep-dir $@.kept -Xptxas -v -MMD -MP -c -o $@ $< 2>$@.kept/report \
+	    || { cat $@.kept/report >&2; false; }
+	@sed '/^ptxas info\|bytes stack frame/d' $@.kept/report >&2
+	@find $@.kept -type f ! -name report ! -name '*.ptx' -delete
+
+kernels: $(CUDA_KERNELS:%=$(BUILD)/objects/%.o)
+.PHONY: kernels
 endif
 endif

@@ -1,10 +1,17 @@
-// Residual + dropout + LayerNorm. A row is read more than once, but from memory only the first
-// time.
-#include "backend/cuda/kernels/common.cuh"
+// Residual + dropout + norm. A row is read more than once, but from memory only the first time.
+#include "backend/cuda/kernels/gain.cuh"
+#include "backend/normalizer.h"
 
 namespace {
 
 constexpr int ROWS_PER_BLOCK = 4; // forward, a warp takes a row
+
+template <class A> struct Gains {
+    Gain<A> of[ADD_NORM_WAYS];
+
+    DEVICE Gains(const AddNorm &op) : of{op.norms[0].gain.value, op.norms[1].gain.value} {
+    }
+};
 
 // Returns this lane's share of the row's total, after rounding: recomputation starts from the
 // stored sum, and must find the same mean.
@@ -30,9 +37,11 @@ template <class A> __global__ void add_norm_forward(AddNorm op) {
     int64_t first_column = threadIdx.x % WARP * A::WIDTH;
     if (row >= op.sum.value.rows)
         return;
-    float mean = warp_sum(add_row<A>(op, row, first_column)) / width;
+    float total = add_row<A>(op, row, first_column);
     if (!op.statistics.address)
         return;
+    float mean = op.normalizer == NORMALIZER_STANDARD ? warp_sum(total) / width : 0;
+    Gains<A> gains(op);
 
     float squares = 0;
     for (int64_t column = first_column; column < width; column += WARP * A::WIDTH) {
@@ -40,7 +49,7 @@ template <class A> __global__ void add_norm_forward(AddNorm op) {
         EACH_LANE(i, A)
             squares += (sum.at[i] - mean) * (sum.at[i] - mean);
     }
-    float scale = rsqrtf(warp_sum(squares) / width + op.epsilon);
+    float scale = normalizer_scale(op.normalizer, warp_sum(squares), width, op.epsilon);
     if (first_column == 0)
         ((float2 *)op.statistics.address)[row] = {mean, scale};
 
@@ -50,8 +59,8 @@ template <class A> __global__ void add_norm_forward(AddNorm op) {
             const Norm &norm = op.norms[way];
             if (!norm.output.value.address)
                 continue;
-            auto gain = A::load(norm.gain.value, 0, column);
-            auto output = A::load(norm.bias.value, 0, column);
+            auto gain = gains.of[way].load(column);
+            auto output = A::load_optional(norm.bias.value, 0, column);
             EACH_LANE(i, A)
                 output.at[i] += (sum.at[i] - mean) * scale * gain.at[i];
             A::store(norm.output.value, row, column, output);
@@ -65,7 +74,7 @@ template <class A> struct NormalizedColumns {
     typename A::Values outputs[ADD_NORM_WAYS]; // the gradient of each norm's output
     float scale;
 
-    DEVICE NormalizedColumns(const AddNorm &op, int64_t row, int64_t column)
+    DEVICE NormalizedColumns(const AddNorm &op, const Gains<A> &gains, int64_t row, int64_t column)
         : values(A::load(op.sum.value, row, column)), gradients() {
         float2 statistics = ((const float2 *)op.statistics.address)[row];
         scale = statistics.y;
@@ -73,26 +82,29 @@ template <class A> struct NormalizedColumns {
             values.at[i] = (values.at[i] - statistics.x) * scale;
         UNROLL for (int way = 0; way < ADD_NORM_WAYS; way++) {
             outputs[way] = A::load_optional(op.norms[way].output.gradient, row, column);
-            auto gain = A::load_optional(op.norms[way].gain.value, 0, column);
+            auto gain = gains.of[way].load(column);
             EACH_LANE(i, A)
                 gradients.at[i] += outputs[way].at[i] * gain.at[i];
         }
     }
 };
 
-// The means, along a row, of the normalized values' gradient and of its product with them.
-template <class A> DEVICE float2 row_means(const AddNorm &op, int64_t row) {
+template <class A>
+DEVICE NormalizerPull row_pull(const AddNorm &op, const Gains<A> &gains, int64_t row) {
     int64_t width = op.sum.value.columns;
     float total = 0, correlation = 0;
     for (int64_t column = threadIdx.x % WARP * A::WIDTH; column < width;
          column += WARP * A::WIDTH) {
-        NormalizedColumns<A> normalized(op, row, column);
+        NormalizedColumns<A> normalized(op, gains, row, column);
         EACH_LANE(i, A) {
             total += normalized.gradients.at[i];
             correlation += normalized.gradients.at[i] * normalized.values.at[i];
         }
     }
-    return {warp_sum(total) / width, warp_sum(correlation) / width};
+    total = warp_sum(total);
+    correlation = warp_sum(correlation);
+    float scale = ((const float2 *)op.statistics.address)[row].y;
+    return normalizer_pull(op.normalizer, total, correlation, width, scale, op.epsilon);
 }
 
 template <class A>
@@ -112,18 +124,19 @@ DEVICE void write_branch_gradients(const AddNorm &op, int64_t row, int64_t colum
 
 // `sums` holds, a row for each band: every norm's partial gain gradients, then its bias's.
 template <class A>
-DEVICE void backward_columns(const AddNorm &op, int64_t column, const float2 *means, Tensor sums) {
+DEVICE void backward_columns(const AddNorm &op, const Gains<A> &gains, int64_t column,
+                             const NormalizerPull *pulls, Tensor sums) {
     Band band = this_band(op.sum.value);
     typename A::Values gain_sums[ADD_NORM_WAYS] = {}, bias_sums[ADD_NORM_WAYS] = {};
     for (int64_t row = band.first; row < band.end; row++) {
         auto gradient = A::load(op.sum.gradient, row, column);
         if (op.statistics.address) {
-            NormalizedColumns<A> normalized(op, row, column);
-            float2 mean = means[row - band.first];
+            NormalizedColumns<A> normalized(op, gains, row, column);
+            NormalizerPull pull = pulls[row - band.first];
             EACH_LANE(i, A) {
                 float value = normalized.values.at[i];
-                gradient.at[i] +=
-                    (normalized.gradients.at[i] - mean.x - value * mean.y) * normalized.scale;
+                gradient.at[i] += (normalized.gradients.at[i] - pull.offset - value * pull.slope) *
+                                  normalized.scale;
                 UNROLL for (int way = 0; way < ADD_NORM_WAYS; way++) {
                     gain_sums[way].at[i] += normalized.outputs[way].at[i] * value;
                     bias_sums[way].at[i] += normalized.outputs[way].at[i];
@@ -134,27 +147,28 @@ DEVICE void backward_columns(const AddNorm &op, int64_t column, const float2 *me
         write_branch_gradients<A>(op, row, column, gradient);
     }
     UNROLL for (int way = 0; way < ADD_NORM_WAYS; way++) {
-        if (!op.norms[way].output.gradient.address)
-            continue;
-        A::Wide::store(sums, 2 * way * gridDim.x + blockIdx.x, column, gain_sums[way]);
-        A::Wide::store(sums, (2 * way + 1) * gridDim.x + blockIdx.x, column, bias_sums[way]);
+        if (op.norms[way].gain.gradient.address)
+            A::Wide::store(sums, 2 * way * gridDim.x + blockIdx.x, column, gain_sums[way]);
+        if (op.norms[way].bias.gradient.address)
+            A::Wide::store(sums, (2 * way + 1) * gridDim.x + blockIdx.x, column, bias_sums[way]);
     }
 }
 
 // A block takes a band: first along its rows, a warp to each; then down its columns.
 template <class A> __global__ void add_norm_backward(AddNorm op, Tensor sums) {
-    __shared__ float2 means[BAND_ROWS];
+    __shared__ NormalizerPull pulls[BAND_ROWS];
+    Gains<A> gains(op);
     Band band = this_band(op.sum.value);
     for (int64_t row = band.first + threadIdx.x / WARP; op.statistics.address && row < band.end;
          row += BAND_THREADS / WARP) {
-        float2 mean = row_means<A>(op, row);
+        NormalizerPull pull = row_pull<A>(op, gains, row);
         if (threadIdx.x % WARP == 0)
-            means[row - band.first] = mean;
+            pulls[row - band.first] = pull;
     }
     __syncthreads();
     for (int64_t column = threadIdx.x * A::WIDTH; column < op.sum.value.columns;
          column += BAND_THREADS * A::WIDTH)
-        backward_columns<A>(op, column, means, sums);
+        backward_columns<A>(op, gains, column, pulls, sums);
 }
 
 } // namespace
@@ -175,8 +189,7 @@ void cuda_add_norm_backward(Backend *backend, const AddNorm *operation) {
     });
     for (int way = 0; way < ADD_NORM_WAYS; way++) {
         const Norm &norm = operation->norms[way];
-        cuda_add_column_sums(backend, tensor_rows(sums, 2 * way * bands, bands),
-                             norm.gain.gradient);
+        add_gain_sums(backend, tensor_rows(sums, 2 * way * bands, bands), norm.gain.gradient);
         cuda_add_column_sums(backend, tensor_rows(sums, (2 * way + 1) * bands, bands),
                              norm.bias.gradient);
     }

@@ -1,254 +1,279 @@
-// Causal attention in tiles, for whatever cuDNN refuses: fp32, odd head sizes, or no cuDNN at all.
+// Attention in tiles, for whatever cuDNN is not given: fp32, odd head sizes, masks and biases.
 // Memory is linear in the length. It uses no tensor cores, so it is exact in fp32, and slower.
 //
 // A block owns TILE positions of one head and TILE of its output channels, and walks over the tiles
-// of positions that those meet. Its threads form a square, each holding PATCH x PATCH of any tile.
-// Backward runs once by queries and once by keys, so that no two blocks write to one place.
-#include "backend/cuda/kernels/common.cuh"
+// of positions that those meet. Backward runs once by queries and once by keys, so that no two
+// blocks write to one place. Each kernel has a PLAIN form, which knows of no mask or bias.
+#include <float.h>
+
+#include <type_traits>
+
+#include "backend/cuda/kernels/attention_walk.cuh"
 
 namespace {
 
-constexpr int TILE = 64, PATCH = 4, SIDE = TILE / PATCH, THREADS = SIDE * SIDE;
-constexpr int HALF = TILE / 2;
+// This block's work on one head of one sample.
+template <class T, bool PLAIN, Owner OWNER> struct Work {
+    using Tiles = std::conditional_t<PLAIN, CausalWalk<OWNER>, MaskedWalk<OWNER>>;
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
-#define EACH_CELL(i, j)                                                                            \
-    UNROLL for (int i = 0; i < PATCH; i++) UNROLL for (int j = 0; j < PATCH; j++)
-// NOLINTEND(bugprone-macro-parentheses)
-
-struct Patch {
-    float at[PATCH][PATCH];
-};
-
-DEVICE int patch_row(int i) {
-    return threadIdx.x / SIDE * PATCH + i;
-}
-
-DEVICE int patch_column(int j) {
-    return threadIdx.x % SIDE * PATCH + j;
-}
-
-// Both are [step, row or column]. The padding spreads a transposing write over the banks.
-struct Staging {
-    alignas(16) float left[TILE][TILE + PATCH];
-    alignas(16) float right[TILE][TILE + PATCH];
-};
-
-// One head of one sample, within a [tokens, ...] tensor: [length, size].
-template <class T> struct HeadMatrix {
-    T *data;
-    int64_t stride;
-    int length, size;
-
-    DEVICE float at(int position, int channel) const {
-        return position < length && channel < size ? float(data[position * stride + channel]) : 0;
-    }
-
-    DEVICE void write(int first_position, int first_channel, const Patch &patch) const {
-        EACH_CELL(i, j) {
-            int position = first_position + patch_row(i), channel = first_channel + patch_column(j);
-            if (position < length && channel < size)
-                data[position * stride + channel] = T(patch.at[i][j]);
-        }
-    }
-};
-
-// This block's share of the work.
-template <class T> struct Work {
     const Attention &op;
-    int length, size;
-    int64_t sample_head, first_token, head;
-    int first_position, first_channel;
-    float scale;
+    int64_t sample_head;
+    Share own;
+    int size, first_channel;
+    float scale, slope = 0;
 
     // Late queries and early keys have the most to do, and start first.
-    DEVICE Work(const Attention &op, bool by_queries)
-        : op(op), length(op.qkv.sequence_length), size(op.qkv.head_size), sample_head(blockIdx.x),
-          first_token(sample_head / op.qkv.heads * length), head(sample_head % op.qkv.heads),
-          first_position((by_queries ? gridDim.y - 1 - blockIdx.y : blockIdx.y) * TILE),
-          first_channel(blockIdx.z * TILE), scale(rsqrtf(size)) {
+    DEVICE Work(const Attention &op, int64_t sample_head)
+        : op(op), sample_head(sample_head), own{sample_head / op.qkv.heads * op.qkv.sequence_length,
+                                                int(sample_head % op.qkv.heads),
+                                                int(op.qkv.sequence_length),
+                                                int(OWNER == BY_QUERIES ? gridDim.y - 1 - blockIdx.y
+                                                                        : blockIdx.y) *
+                                                    TILE},
+          size(op.qkv.head_size), first_channel(blockIdx.z * TILE), scale(rsqrtf(size)) {
+        if (!PLAIN && op.bias.slopes.address)
+            slope = ((const float *)op.bias.slopes.address)[own.head] * op.bias.slope_scale;
     }
 
-    DEVICE HeadMatrix<T> within(Tensor tensor, int64_t index) const {
-        return {(T *)tensor.address + first_token * tensor.columns + index * size, tensor.columns,
-                length, size};
+    DEVICE Tiles walk() const {
+        return Tiles(op.mask, own);
     }
 
-    // Part 0, 1 or 2 of a packed tensor: queries, keys or values.
-    DEVICE HeadMatrix<T> part(Tensor packed, int index) const {
-        return within(packed, 3 * head + index);
+    DEVICE HeadMatrix<T> within(Tensor tensor, int64_t column) const {
+        return {(T *)tensor.address + own.first_token * tensor.columns + column, tensor.columns,
+                own.length, size};
+    }
+
+    DEVICE HeadMatrix<T> outputs(Tensor tensor) const {
+        return within(tensor, int64_t(own.head) * size);
+    }
+
+    DEVICE HeadMatrix<T> queries(Tensor packed) const {
+        return within(packed, query_column(&op.qkv, own.head));
+    }
+
+    DEVICE HeadMatrix<T> keys(Tensor packed) const {
+        return within(packed, key_column(&op.qkv, own.head / heads_per_key(&op.qkv)));
+    }
+
+    DEVICE HeadMatrix<T> values(Tensor packed) const {
+        HeadMatrix<T> matrix = keys(packed);
+        matrix.data += size;
+        return matrix;
     }
 
     DEVICE float &per_query(Tensor tensor, int query) const {
-        return ((float *)tensor.address)[sample_head * length + query];
+        return ((float *)tensor.address)[sample_head * own.length + query];
     }
 
-    DEVICE float keep(int query, int key) const {
-        if (op.dropout.probability == 0)
-            return 1;
+    DEVICE RowMask dropout_of(int query) const {
         Dropout dropout = op.dropout;
-        dropout.key = random_at(dropout.key, op.first_head + head);
-        return RowMask(dropout, first_token + query).factor(key);
+        dropout.key = random_at(dropout.key, op.first_head + own.head);
+        return RowMask(dropout, own.first_token + query);
+    }
+
+    DEVICE int bucket(int query, int key) const {
+        return ((const int32_t *)op.bias.buckets.address)[query - key];
+    }
+
+    // Only for a key that the query sees.
+    DEVICE float score(float product, int query, int key) const {
+        if (PLAIN)
+            return product * scale;
+        float bias = -slope * float(query - key);
+        if (const T *table = (const T *)op.bias.table.value.address)
+            bias +=
+                float(table[bucket(query, key) * op.qkv.heads + own.head]) * op.bias.table_scale;
+        return product * scale + bias;
     }
 };
 
-DEVICE void multiply_staged(const Staging &staging, int steps, Patch &sums) {
-    UNROLL_SOME for (int step = 0; step < steps; step++) {
-        using Four = Access<float, PATCH>::Stored;
-        Four left = *(const Four *)&staging.left[step][patch_row(0)];
-        Four right = *(const Four *)&staging.right[step][patch_column(0)];
-        EACH_CELL(i, j)
-            sums.at[i][j] += left.at[i] * right.at[j];
-    }
-}
+// The softmax of this thread's rows, over the tiles so far. A row may have seen nothing yet.
+struct RunningSoftmax {
+    float peaks[PATCH] = {-FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX}, totals[PATCH] = {};
 
-// result[i][j] = a[first_a + i] . b[first_b + j]
-template <class T>
-DEVICE Patch row_products(Staging &staging, HeadMatrix<T> a, int first_a, HeadMatrix<T> b,
-                          int first_b) {
-    Patch sums = {};
-    for (int first = 0; first < a.size; first += HALF) {
-        __syncthreads();
-        for (int cell = threadIdx.x; cell < TILE * HALF; cell += THREADS) {
-            int position = cell / HALF, channel = cell % HALF;
-            staging.left[channel][position] = a.at(first_a + position, first + channel);
-            staging.right[channel][position] = b.at(first_b + position, first + channel);
-        }
-        __syncthreads();
-        multiply_staged(staging, HALF, sums);
-    }
-    return sums;
-}
-
-// sums[i][c] += the sum over j of weights[i][j] * matrix[first_position + j][first_channel + c]
-template <class T>
-DEVICE void add_weighted(Staging &staging, const Patch &weights, HeadMatrix<T> matrix,
-                         int first_position, int first_channel, Patch &sums) {
-    __syncthreads();
-    EACH_CELL(i, j)
-        staging.left[patch_column(j)][patch_row(i)] = weights.at[i][j];
-    for (int cell = threadIdx.x; cell < TILE * TILE; cell += THREADS)
-        staging.right[cell / TILE][cell % TILE] =
-            matrix.at(first_position + cell / TILE, first_channel + cell % TILE);
-    __syncthreads();
-    multiply_staged(staging, TILE, sums);
-}
-
-template <class T> __global__ void __launch_bounds__(THREADS) attention_forward(Attention op) {
-    __shared__ Staging staging;
-    Work<T> work(op, true);
-    Tensor packed = op.qkv.packed.value;
-    Patch output = {};
-    float peaks[PATCH] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY}, totals[PATCH] = {};
-    for (int first_key = 0; first_key <= work.first_position; first_key += TILE) {
-        Patch weights = row_products(staging, work.part(packed, 0), work.first_position,
-                                     work.part(packed, 1), first_key);
+    // Turns products into weights after dropout, and rescales `output` to match them.
+    template <class W>
+    DEVICE void take(const W &work, const typename W::Tiles &tile, Patch &weights, Patch &output) {
         UNROLL for (int i = 0; i < PATCH; i++) {
-            int query = work.first_position + patch_row(i);
             float *row = weights.at[i], peak = peaks[i];
             UNROLL for (int j = 0; j < PATCH; j++) {
-                row[j] = first_key + patch_column(j) <= query ? row[j] * work.scale : -INFINITY;
+                row[j] =
+                    tile.sees(i, j) ? work.score(row[j], tile.query(i), tile.key(j)) : -INFINITY;
                 peak = fmaxf(peak, row[j]);
             }
             peak = warp_max<SIDE>(peak);
             float shrink = __expf(peaks[i] - peak);
             peaks[i] = peak;
             totals[i] *= shrink;
+            RowMask dropout = work.dropout_of(tile.query(i));
             UNROLL for (int j = 0; j < PATCH; j++) {
                 row[j] = __expf(row[j] - peak);
                 totals[i] += row[j];
-                row[j] *= work.keep(query, first_key + patch_column(j));
+                row[j] *= dropout.factor(tile.key(j));
                 output.at[i][j] *= shrink;
             }
         }
-        add_weighted(staging, weights, work.part(packed, 2), first_key, work.first_channel, output);
     }
+};
+
+template <class T, bool PLAIN>
+__global__ void __launch_bounds__(THREADS, PLAIN ? 3 : 2) attention_forward(Attention op) {
+    __shared__ Staging staging;
+    Work<T, PLAIN, BY_QUERIES> work(op, blockIdx.x);
+    Tensor packed = op.qkv.packed.value;
+    HeadMatrix<T> queries = work.queries(packed), keys = work.keys(packed);
+    HeadMatrix<T> values = work.values(packed);
+    int first_query = work.own.first;
+    Patch output = {};
+    RunningSoftmax softmax;
+    for (auto tile = work.walk(); tile.next();) {
+        Patch weights = row_products(staging, tile, queries, first_query, keys);
+        if (tile.busy)
+            softmax.take(work, tile, weights, output);
+        add_weighted(staging, tile, weights, values, work.first_channel, output);
+    }
+    if (!work.own.occupies_this_warp())
+        return;
     UNROLL for (int i = 0; i < PATCH; i++) {
-        int query = work.first_position + patch_row(i);
-        float total = warp_sum<SIDE>(totals[i]);
+        int query = first_query + patch_row(i);
+        float total = warp_sum<SIDE>(softmax.totals[i]);
         UNROLL for (int j = 0; j < PATCH; j++) {
             output.at[i][j] /= total;
         }
-        if (query < work.length && work.first_channel + patch_column(0) == 0)
-            work.per_query(op.log_sum_exp, query) = peaks[i] + logf(total);
+        if (query < work.own.length && work.first_channel + patch_column(0) == 0)
+            work.per_query(op.log_sum_exp, query) = softmax.peaks[i] + logf(total);
     }
-    work.within(op.output.value, work.head).write(work.first_position, work.first_channel, output);
+    work.outputs(op.output.value).write(first_query, work.first_channel, output);
 }
 
-// For each query, the dot product of its output and that output's gradient. A warp takes a query.
+// For each query, the dot product of its output and that output's gradient.
 template <class T> __global__ void attention_agreements(Attention op, Tensor agreements) {
-    Work<T> work(op, false);
-    HeadMatrix<T> output = work.within(op.output.value, work.head);
-    HeadMatrix<T> gradient = work.within(op.output.gradient, work.head);
-    for (int row = threadIdx.x / WARP; row < TILE && work.first_position + row < work.length;
-         row += THREADS / WARP) {
-        int query = work.first_position + row;
-        float sum = 0;
-        for (int channel = threadIdx.x % WARP; channel < work.size; channel += WARP)
-            sum += output.at(query, channel) * gradient.at(query, channel);
-        sum = warp_sum(sum);
-        if (threadIdx.x % WARP == 0)
-            work.per_query(agreements, query) = sum;
-    }
-}
-
-// Turns a score into its probability after dropout, and the gradient of that into the score's.
-template <class T>
-DEVICE void differentiate(const Work<T> &work, Tensor agreements, int query, int key, float &score,
-                          float &gradient) {
-    if (key > query || query >= work.length) {
-        score = gradient = 0;
+    constexpr int LANES = THREADS / TILE;
+    Work<T, true, BY_QUERIES> work(op, blockIdx.x);
+    HeadMatrix<T> output = work.outputs(op.output.value);
+    HeadMatrix<T> gradient = work.outputs(op.output.gradient);
+    if (!work.own.occupies_this_warp())
         return;
+    int query = work.own.first + threadIdx.x / LANES;
+    float sum = 0;
+    UNROLL_SOME for (int channel = threadIdx.x % LANES; channel < work.size; channel += LANES) {
+        sum += output.at(query, channel) * gradient.at(query, channel);
     }
-    float weight = __expf(score * work.scale - work.per_query(work.op.log_sum_exp, query));
-    score = weight * work.keep(query, key);
-    gradient = (score * gradient - weight * work.per_query(agreements, query)) * work.scale;
+    sum = warp_sum<LANES>(sum);
+    if (threadIdx.x % LANES == 0 && query < work.own.length)
+        work.per_query(agreements, query) = sum;
 }
 
-template <class T>
-__global__ void __launch_bounds__(THREADS)
-    attention_query_gradients(Attention op, Tensor agreements) {
-    __shared__ Staging staging;
-    Work<T> work(op, true);
-    Tensor packed = op.qkv.packed.value;
-    int first_query = work.first_position;
-    Patch sums = {};
-    for (int first_key = 0; first_key <= first_query; first_key += TILE) {
-        Patch scores = row_products(staging, work.part(packed, 0), first_query,
-                                    work.part(packed, 1), first_key);
-        Patch gradients = row_products(staging, work.within(op.output.gradient, work.head),
-                                       first_query, work.part(packed, 2), first_key);
+// Turns products into probabilities after dropout, and the gradients of those into the products'.
+template <class W>
+DEVICE void differentiate(const W &work, const typename W::Tiles &tile, Tensor agreements,
+                          Patch &products, Patch &gradients) {
+    UNROLL for (int q = 0; q < PATCH; q++) {
+        int query = tile.query(q);
+        bool exists = query < work.own.length;
+        float log_sum_exp = exists ? work.per_query(work.op.log_sum_exp, query) : 0;
+        float agreement = exists ? work.per_query(agreements, query) : 0;
+        RowMask dropout = work.dropout_of(query);
+        UNROLL for (int k = 0; k < PATCH; k++) {
+            float &product = tile.cell(products, q, k), &gradient = tile.cell(gradients, q, k);
+            bool sees = tile.sees(q, k);
+            float weight = sees ? __expf(work.score(product, query, tile.key(k)) - log_sum_exp) : 0;
+            product = weight * dropout.factor(tile.key(k));
+            gradient = sees ? (product * gradient - weight * agreement) * work.scale : 0;
+        }
+    }
+}
+
+// A warp's share of the gradient of the bias's table. Each warp of each sample has a copy of the
+// table to add to, and each bucket is one lane's, so nothing is added in an order left to chance.
+struct TableSums {
+    float *column = nullptr; // the head's
+
+    template <class W> DEVICE TableSums(const W &work, Tensor copies) {
+        if (!copies.address || work.first_channel > 0)
+            return;
+        int64_t heads = work.op.qkv.heads,
+                block = work.sample_head / heads * gridDim.y + blockIdx.y;
+        column = (float *)copies.address + (block * WARPS + threadIdx.x / WARP) * copies.columns +
+                 work.own.head;
+        for (int64_t bucket = threadIdx.x % WARP; bucket * heads < copies.columns; bucket += WARP)
+            column[bucket * heads] = 0;
+    }
+
+    // Takes the buckets that occur, from the highest down. Far from the diagonal there is only one.
+    template <class W>
+    DEVICE void add(const W &work, const typename W::Tiles &tile, const Patch &gradients) const {
+        int buckets[PATCH][PATCH];
         EACH_CELL(i, j)
-            differentiate(work, agreements, first_query + patch_row(i), first_key + patch_column(j),
-                          scores.at[i][j], gradients.at[i][j]);
-        add_weighted(staging, gradients, work.part(packed, 1), first_key, work.first_channel, sums);
+            buckets[i][j] = tile.sees(i, j) ? work.bucket(tile.query(i), tile.key(j)) : -1;
+        for (int bucket = INT32_MAX;;) {
+            int highest = -1;
+            EACH_CELL(i, j)
+                highest =
+                    buckets[i][j] < bucket && buckets[i][j] > highest ? buckets[i][j] : highest;
+            bucket = int(warp_max(float(highest)));
+            if (bucket < 0)
+                return;
+            float sum = 0;
+            EACH_CELL(i, j)
+                sum += buckets[i][j] == bucket ? gradients.at[i][j] : 0;
+            sum = warp_sum(sum);
+            if (int(threadIdx.x) % WARP == bucket % WARP)
+                column[bucket * work.op.qkv.heads] += sum * (work.op.bias.table_scale / work.scale);
+        }
     }
-    work.part(op.qkv.packed.gradient, 0).write(first_query, work.first_channel, sums);
+};
+
+template <class T, bool PLAIN>
+__global__ void __launch_bounds__(THREADS, 2)
+    attention_query_gradients(Attention op, Tensor agreements, Tensor table_copies) {
+    __shared__ Staging staging;
+    Work<T, PLAIN, BY_QUERIES> work(op, blockIdx.x);
+    Tensor packed = op.qkv.packed.value;
+    HeadMatrix<T> queries = work.queries(packed), keys = work.keys(packed);
+    HeadMatrix<T> values = work.values(packed), incoming = work.outputs(op.output.gradient);
+    int first_query = work.own.first;
+    Patch sums = {};
+    TableSums table(work, PLAIN ? Tensor{} : table_copies);
+    for (auto tile = work.walk(); tile.next();) {
+        Patch products = row_products(staging, tile, queries, first_query, keys);
+        Patch gradients = row_products(staging, tile, incoming, first_query, values);
+        if (tile.busy)
+            differentiate(work, tile, agreements, products, gradients);
+        if (tile.busy && table.column)
+            table.add(work, tile, gradients);
+        add_weighted(staging, tile, gradients, keys, work.first_channel, sums);
+    }
+    work.queries(op.qkv.packed.gradient).write(first_query, work.first_channel, sums);
 }
 
-template <class T>
-__global__ void __launch_bounds__(THREADS)
+// A block takes a key head, and in turn each head that shares it.
+template <class T, bool PLAIN>
+__global__ void __launch_bounds__(THREADS, 1)
     attention_key_gradients(Attention op, Tensor agreements) {
     __shared__ Staging staging;
-    Work<T> work(op, false);
     Tensor packed = op.qkv.packed.value;
-    HeadMatrix<T> incoming = work.within(op.output.gradient, work.head);
-    int first_key = work.first_position;
+    int sharers = heads_per_key(&op.qkv);
     Patch key_sums = {}, value_sums = {};
-    for (int first_query = first_key; first_query < work.length; first_query += TILE) {
-        Patch scores = row_products(staging, work.part(packed, 1), first_key, work.part(packed, 0),
-                                    first_query);
-        Patch gradients =
-            row_products(staging, work.part(packed, 2), first_key, incoming, first_query);
-        EACH_CELL(i, j)
-            differentiate(work, agreements, first_query + patch_column(j), first_key + patch_row(i),
-                          scores.at[i][j], gradients.at[i][j]);
-        add_weighted(staging, scores, incoming, first_query, work.first_channel, value_sums);
-        add_weighted(staging, gradients, work.part(packed, 0), first_query, work.first_channel,
-                     key_sums);
+    for (int sharer = 0; sharer < sharers; sharer++) {
+        Work<T, PLAIN, BY_KEYS> work(op, int64_t(blockIdx.x) * sharers + sharer);
+        HeadMatrix<T> queries = work.queries(packed), keys = work.keys(packed);
+        HeadMatrix<T> values = work.values(packed), incoming = work.outputs(op.output.gradient);
+        int first_key = work.own.first;
+        for (auto tile = work.walk(); tile.next();) {
+            Patch products = row_products(staging, tile, keys, first_key, queries);
+            Patch gradients = row_products(staging, tile, values, first_key, incoming);
+            if (tile.busy)
+                differentiate(work, tile, agreements, products, gradients);
+            add_weighted(staging, tile, products, incoming, work.first_channel, value_sums);
+            add_weighted(staging, tile, gradients, queries, work.first_channel, key_sums);
+        }
+        if (sharer == sharers - 1) {
+            work.keys(op.qkv.packed.gradient).write(first_key, work.first_channel, key_sums);
+            work.values(op.qkv.packed.gradient).write(first_key, work.first_channel, value_sums);
+        }
     }
-    work.part(op.qkv.packed.gradient, 1).write(first_key, work.first_channel, key_sums);
-    work.part(op.qkv.packed.gradient, 2).write(first_key, work.first_channel, value_sums);
 }
 
 dim3 grid_of(const Attention &op) {
@@ -259,21 +284,32 @@ dim3 grid_of(const Attention &op) {
 } // namespace
 
 void cuda_tiled_attention_forward(Backend *backend, const Attention *operation) {
+    bool plain = !cuda_attention_extra(operation);
     with_element_type(operation->output.value.dtype, [&](auto element) {
-        launch(backend, attention_forward<decltype(element)>, grid_of(*operation), THREADS,
-               *operation);
+        using T = decltype(element);
+        launch(backend, plain ? attention_forward<T, true> : attention_forward<T, false>,
+               grid_of(*operation), THREADS, *operation);
     });
 }
 
 void cuda_tiled_attention_backward(Backend *backend, const Attention *operation) {
-    Tensor agreements = operation->log_sum_exp;
-    agreements.address = backend_scratch(backend, tensor_bytes(agreements));
-    dim3 grid = grid_of(*operation);
-    with_element_type(operation->output.value.dtype, [&](auto element) {
+    const Attention &op = *operation;
+    bool plain = !cuda_attention_extra(operation);
+    dim3 grid = grid_of(op), key_grid(grid.x / heads_per_key(&op.qkv), grid.y, grid.z);
+    Tensor agreements = op.log_sum_exp, table = op.bias.table.gradient;
+    Tensor copies = {0, DTYPE_F32, grid.x / op.qkv.heads * grid.y * WARPS, tensor_elements(table)};
+    agreements.address = backend_scratch(backend, tensor_bytes(agreements) + tensor_bytes(copies));
+    if (tensor_present(table))
+        copies.address = agreements.address + tensor_bytes(agreements);
+    with_element_type(op.output.value.dtype, [&](auto element) {
         using T = decltype(element);
-        launch(backend, attention_agreements<T>, dim3(grid.x, grid.y), THREADS, *operation,
-               agreements);
-        launch(backend, attention_query_gradients<T>, grid, THREADS, *operation, agreements);
-        launch(backend, attention_key_gradients<T>, grid, THREADS, *operation, agreements);
+        launch(backend, attention_agreements<T>, dim3(grid.x, grid.y), THREADS, op, agreements);
+        launch(backend,
+               plain ? attention_query_gradients<T, true> : attention_query_gradients<T, false>,
+               grid, THREADS, op, agreements, copies);
+        launch(backend,
+               plain ? attention_key_gradients<T, true> : attention_key_gradients<T, false>,
+               key_grid, THREADS, op, agreements);
     });
+    cuda_add_column_sums(backend, copies, table);
 }

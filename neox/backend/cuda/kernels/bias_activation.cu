@@ -7,53 +7,145 @@ struct Curve {
     float value, slope;
 };
 
-DEVICE Curve evaluate(Nonlinearity function, float x) {
-    if (function == NONLINEARITY_GELU) {
-        float below = 0.5f + 0.5f * erff(x * 0.7071067812f);
-        return {x * below, below + x * 0.3989422804f * __expf(-0.5f * x * x)};
-    }
-    // (1 + tanh(u)) / 2 is the logistic function of 2u.
+DEVICE float logistic(float x) {
+    return __fdividef(1, 1 + __expf(fminf(-x, 80)));
+}
+
+DEVICE Curve gelu(float x) {
+    float below = 0.5f + 0.5f * erff(x * 0.7071067812f);
+    return {x * below, below + x * 0.3989422804f * __expf(-0.5f * x * x)};
+}
+
+// (1 + tanh(u)) / 2 is the logistic function of 2u.
+DEVICE Curve gelu_tanh(float x) {
     const float linear = 2 * 0.7978845608f, cubic = linear * 0.044715f;
-    float gate = __fdividef(1, 1 + __expf(fminf(-x * (linear + cubic * x * x), 80)));
+    float gate = logistic(x * (linear + cubic * x * x));
     return {x * gate, gate + x * gate * (1 - gate) * (linear + 3 * cubic * x * x)};
 }
 
-template <class A> __global__ void bias_activation_forward(BiasActivation op) {
-    int64_t column = band_column<A>();
-    if (column >= op.input.value.columns)
-        return;
-    auto bias = A::load_optional(op.bias.value, 0, column);
-    Band band = this_band(op.input.value);
-    for (int64_t row = band.first; row < band.end; row++) {
+DEVICE Curve relu(float x) {
+    return {x <= 0 ? 0 : x, float(x > 0)}; // a NaN stays one
+}
+
+DEVICE Curve silu(float x) {
+    float gate = logistic(x);
+    return {x * gate, gate + x * gate * (1 - gate)};
+}
+
+DEVICE Curve softsign(float x) {
+    float shrink = __fdividef(1, 1 + fabsf(x));
+    return {x * shrink, shrink * shrink};
+}
+
+// tanh(log(1 + e)) is n / (n + 2), where n = e * (e + 2).
+DEVICE Curve mish(float x) {
+    float e = __expf(fminf(x, 20)), n = e * (e + 2), share = __fdividef(1, n + 2);
+    return {x * (n * share), n * share + x * (4 * e * (e + 1) * share * share)};
+}
+
+DEVICE Curve sigmoid(float x) {
+    float gate = logistic(x);
+    return {gate, gate * (1 - gate)};
+}
+
+DEVICE Curve identity(float x) {
+    return {x, 1};
+}
+
+// The function is chosen once for a whole access, so the others cost it next to nothing.
+template <class A> struct Curves {
+    Curve at[A::WIDTH];
+
+    template <Curve (*FUNCTION)(float)> DEVICE void evaluate(const typename A::Values &inputs) {
+        EACH_LANE(i, A)
+            at[i] = FUNCTION(inputs.at[i]);
+    }
+
+    DEVICE Curves(Nonlinearity function, const typename A::Values &inputs) {
+        switch (function) {
+        // clang-format off
+        case NONLINEARITY_GELU:      evaluate<gelu>(inputs);      break;
+        case NONLINEARITY_GELU_TANH: evaluate<gelu_tanh>(inputs); break;
+        case NONLINEARITY_RELU:      evaluate<relu>(inputs);      break;
+        case NONLINEARITY_SILU:      evaluate<silu>(inputs);      break;
+        case NONLINEARITY_SOFTSIGN:  evaluate<softsign>(inputs);  break;
+        case NONLINEARITY_MISH:      evaluate<mish>(inputs);      break;
+        case NONLINEARITY_SIGMOID:   evaluate<sigmoid>(inputs);   break;
+        default:                     evaluate<identity>(inputs);  break;
+            // clang-format on
+        }
+    }
+};
+
+// An access's worth of the input's columns, with their bias and the sum of their gradients.
+template <class A> struct InputColumns {
+    int64_t column;
+    typename A::Values bias, sum;
+
+    DEVICE InputColumns(const BiasActivation &op, int64_t column)
+        : column(column), bias(A::load_optional(op.bias.value, 0, column)), sum() {
+    }
+
+    DEVICE typename A::Values load(const BiasActivation &op, int64_t row) const {
         auto values = A::load(op.input.value, row, column);
         EACH_LANE(i, A)
-            values.at[i] = evaluate(op.function, values.at[i] + bias.at[i]).value;
-        A::store(op.output.value, row, column, values);
+            values.at[i] += bias.at[i];
+        return values;
+    }
+
+    DEVICE void store_gradient(const BiasActivation &op, int64_t row,
+                               const typename A::Values &gradient) {
+        EACH_LANE(i, A)
+            sum.at[i] += gradient.at[i];
+        A::store(op.input.gradient, row, column, gradient);
+    }
+};
+
+// In both directions, `factors` are used only if GATED, and `arguments` then lie after them.
+template <class A, bool GATED> __global__ void bias_activation_forward(BiasActivation op) {
+    int64_t column = band_column<A>(), width = op.output.value.columns;
+    if (column >= width)
+        return;
+    InputColumns<A> factors(op, column), arguments(op, GATED ? width + column : column);
+    Band band = this_band(op.input.value);
+    for (int64_t row = band.first; row < band.end; row++) {
+        auto output = GATED ? factors.load(op, row) : typename A::Values{};
+        Curves<A> curves(op.function, arguments.load(op, row));
+        EACH_LANE(i, A)
+            output.at[i] = GATED ? output.at[i] * curves.at[i].value : curves.at[i].value;
+        A::store(op.output.value, row, column, output);
     }
 }
 
-template <class A> __global__ void bias_activation_backward(BiasActivation op, Tensor sums) {
-    int64_t column = band_column<A>();
-    if (column >= op.input.value.columns)
+template <class A, bool GATED>
+__global__ void bias_activation_backward(BiasActivation op, Tensor sums) {
+    int64_t column = band_column<A>(), width = op.output.gradient.columns;
+    if (column >= width)
         return;
-    auto bias = A::load_optional(op.bias.value, 0, column);
-    typename A::Values sum = {};
+    InputColumns<A> factors(op, column), arguments(op, GATED ? width + column : column);
     Band band = this_band(op.input.value);
     for (int64_t row = band.first; row < band.end; row++) {
-        auto input = A::load(op.input.value, row, column);
-        auto gradient = A::load(op.output.gradient, row, column);
+        auto gradient = A::load(op.output.gradient, row, column), factor_gradient = gradient;
+        auto factor = GATED ? factors.load(op, row) : typename A::Values{};
+        Curves<A> curves(op.function, arguments.load(op, row));
         EACH_LANE(i, A) {
-            gradient.at[i] *= evaluate(op.function, input.at[i] + bias.at[i]).slope;
-            sum.at[i] += gradient.at[i];
+            factor_gradient.at[i] *= curves.at[i].value;
+            gradient.at[i] *= GATED ? factor.at[i] * curves.at[i].slope : curves.at[i].slope;
         }
-        A::store(op.input.gradient, row, column, gradient);
+        arguments.store_gradient(op, row, gradient);
+        if (GATED)
+            factors.store_gradient(op, row, factor_gradient);
     }
-    A::Wide::store(sums, blockIdx.x, column, sum);
+    if (!op.bias.gradient.address)
+        return;
+    A::Wide::store(sums, blockIdx.x, arguments.column, arguments.sum);
+    if (GATED)
+        A::Wide::store(sums, blockIdx.x, factors.column, factors.sum);
 }
 
 template <class A> __global__ void add_bias(Tensor matrix, Tensor bias) {
     int64_t column = band_column<A>();
-    if (column >= matrix.columns)
+    if (column >= bias.columns)
         return;
     auto values = A::load(bias, 0, column);
     Band band = this_band(matrix);
@@ -78,35 +170,47 @@ template <class A> __global__ void sum_bands(Tensor matrix, Tensor sums) {
 } // namespace
 
 void cuda_bias_activation_forward(Backend *backend, const BiasActivation *operation) {
-    Tensor input = operation->input.value;
-    with_access(input.dtype, input.columns, [&](auto access) {
+    Tensor output = operation->output.value;
+    bool gated = operation->input.value.columns > output.columns;
+    with_access(output.dtype, output.columns, [&](auto access) {
         using A = decltype(access);
-        launch(backend, bias_activation_forward<A>, band_grid<A>(input), BAND_THREADS, *operation);
+        launch(backend,
+               gated ? bias_activation_forward<A, true> : bias_activation_forward<A, false>,
+               band_grid<A>(output), BAND_THREADS, *operation);
     });
 }
 
 void cuda_bias_activation_backward(Backend *backend, const BiasActivation *operation) {
-    Tensor input = operation->input.value, sums = band_sums(backend, input);
-    with_access(input.dtype, input.columns, [&](auto access) {
+    Tensor output = operation->output.gradient, sums = band_sums(backend, operation->input.value);
+    bool gated = sums.columns > output.columns;
+    with_access(output.dtype, output.columns, [&](auto access) {
         using A = decltype(access);
-        launch(backend, bias_activation_backward<A>, band_grid<A>(input), BAND_THREADS, *operation,
-               sums);
+        launch(backend,
+               gated ? bias_activation_backward<A, true> : bias_activation_backward<A, false>,
+               band_grid<A>(output), BAND_THREADS, *operation, sums);
     });
     cuda_add_column_sums(backend, sums, operation->bias.gradient);
 }
 
 void cuda_add_bias(Backend *backend, Tensor matrix, Tensor bias) {
-    with_access(matrix.dtype, matrix.columns, [&](auto access) {
+    with_access(matrix.dtype, matrix.columns | bias.columns, [&](auto access) {
         using A = decltype(access);
         launch(backend, add_bias<A>, band_grid<A>(matrix), BAND_THREADS, matrix, bias);
     });
 }
 
-void cuda_bias_backward(Backend *backend, Tensor gradient, Tensor bias_gradient) {
-    Tensor sums = band_sums(backend, gradient);
+Tensor cuda_band_sums(Tensor gradient) {
+    return {0, DTYPE_F32, divide_up(gradient.rows, BAND_ROWS), gradient.columns};
+}
+
+void cuda_sum_rows(Backend *backend, Tensor gradient, Tensor partial_sums, Tensor bias_gradient) {
     with_access(gradient.dtype, gradient.columns, [&](auto access) {
         using A = decltype(access);
-        launch(backend, sum_bands<A>, band_grid<A>(gradient), BAND_THREADS, gradient, sums);
+        launch(backend, sum_bands<A>, band_grid<A>(gradient), BAND_THREADS, gradient, partial_sums);
     });
-    cuda_add_column_sums(backend, sums, bias_gradient);
+    cuda_add_column_sums(backend, partial_sums, bias_gradient);
+}
+
+void cuda_bias_backward(Backend *backend, Tensor gradient, Tensor bias_gradient) {
+    cuda_sum_rows(backend, gradient, band_sums(backend, gradient), bias_gradient);
 }

@@ -21,6 +21,7 @@ constexpr unsigned WHOLE_WARP = 0xffffffff;
 #ifdef __CUDACC__ // the simulated device brings its own
 #define UNROLL _Pragma("unroll")
 #define UNROLL_SOME _Pragma("unroll 4")
+#define UNROLL_NONE _Pragma("unroll 1")
 
 template <class... Parameters>
 void launch_on_stream(void (*kernel)(Parameters...), dim3 grid, dim3 block, cudaStream_t stream,
@@ -151,7 +152,8 @@ template <class A> DEVICE int64_t band_column() {
 
 // Scratch for `count` sets of one row of partial column sums for each band of `tensor`.
 inline Tensor band_sums(Backend *backend, Tensor tensor, int count = 1) {
-    Tensor sums = {0, DTYPE_F32, count * divide_up(tensor.rows, BAND_ROWS), tensor.columns};
+    Tensor sums = cuda_band_sums(tensor);
+    sums.rows *= count;
     sums.address = backend_scratch(backend, tensor_bytes(sums));
     return sums;
 }

@@ -54,8 +54,10 @@ template <class A> DEVICE Summary summarize(const CrossEntropy &op) {
 
 template <class A> DEVICE void finish(const CrossEntropy &op, Summary whole) {
     bool counts = label_of(op) >= 0;
+    float pull = op.z_loss * whole.log_sum_exp;
+    float loss = whole.log_sum_exp - whole.target + pull * whole.log_sum_exp;
     if (threadIdx.x == 0)
-        ((float *)op.losses.address)[blockIdx.x] = counts ? whole.log_sum_exp - whole.target : 0;
+        ((float *)op.losses.address)[blockIdx.x] = counts ? loss : 0;
     if (!op.loss_weight.address)
         return;
     int64_t label = label_of(op) - op.split.first_id;
@@ -64,8 +66,9 @@ template <class A> DEVICE void finish(const CrossEntropy &op, Summary whole) {
          column += blockDim.x * A::WIDTH) {
         auto values = load_logits<A>(op, column);
         EACH_LANE(i, A)
-            values.at[i] =
-                (__expf(values.at[i] - whole.log_sum_exp) - (column + i == label)) * weight;
+            values.at[i] = (__expf(values.at[i] - whole.log_sum_exp) * (1 + 2 * pull) -
+                            (column + i == label)) *
+                           weight;
         A::store(padded(op), blockIdx.x, column, values);
     }
 }

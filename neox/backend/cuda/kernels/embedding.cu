@@ -80,7 +80,8 @@ void cuda_embedding_backward(Backend *backend, const Embedding *operation) {
     with_access(gradient.dtype, gradient.columns, [&](auto access) {
         using A = decltype(access);
         int64_t across = divide_up(gradient.columns, WARP * A::WIDTH);
-        launch(backend, word_gradients<A>, dim3(owners, across), WARP, *operation);
+        if (tensor_present(operation->words.gradient))
+            launch(backend, word_gradients<A>, dim3(owners, across), WARP, *operation);
         if (tensor_present(operation->positions.gradient))
             launch(backend, position_gradients<A>, dim3(operation->sequence_length, across), WARP,
                    *operation);

@@ -18,6 +18,8 @@ void cuda_add_norm_forward(Backend *backend, const AddNorm *operation);
 void cuda_add_norm_backward(Backend *backend, const AddNorm *operation);
 void cuda_bias_activation_forward(Backend *backend, const BiasActivation *operation);
 void cuda_bias_activation_backward(Backend *backend, const BiasActivation *operation);
+void cuda_head_norm_forward(Backend *backend, const HeadNorm *operation);
+void cuda_head_norm_backward(Backend *backend, const HeadNorm *operation);
 void cuda_rotary_forward(Backend *backend, const Rotary *operation);
 void cuda_rotary_backward(Backend *backend, const Rotary *operation);
 void cuda_tiled_attention_forward(Backend *backend, const Attention *operation);
@@ -27,14 +29,36 @@ void cuda_accumulate(Backend *backend, const Accumulate *operation);
 void cuda_sum_squares(Backend *backend, const SumSquares *operation);
 void cuda_update(Backend *backend, const Update *operation);
 
-// matrix[rows, width] += bias[1, width]
+// Names one thing that an attention has beyond the causal mask, or is NULL if it has none.
+static inline const char *cuda_attention_extra(const Attention *operation) {
+    const AttentionMask *mask = &operation->mask;
+    return mask->window                                  ? "a sliding window"
+           : tensor_present(mask->document_starts)       ? "boundaries between documents"
+           : tensor_present(operation->bias.slopes)      ? "ALiBi's slopes"
+           : tensor_present(operation->bias.table.value) ? "a table of relative positions"
+           : tensor_present(mask->layout)                ? "a sparse layout"
+                                                         : NULL;
+}
+
+// `plain` is packed too, but has a key and a value for every head. Spreading fills it with the
+// shared heads' values. Collecting takes it as a gradient, and overwrites theirs with the sums of
+// the copies.
+void cuda_spread_keys(Backend *backend, const Heads *shared, Tensor plain);
+void cuda_collect_key_gradients(Backend *backend, const Heads *shared, Tensor plain);
+
+// matrix[rows, width or more] += bias[1, width]
 void cuda_add_bias(Backend *backend, Tensor matrix, Tensor bias);
 
 // bias_gradient[1, width], in f32, += the sum of the rows of gradient[rows, width]. Uses scratch.
 void cuda_bias_backward(Backend *backend, Tensor gradient, Tensor bias_gradient);
 
-// total[1, width] += the sum of the rows of partial_sums[rows, width], both f32. Nothing, if
-// `total` is left out.
+// The same without scratch, and `gradient` may have further columns, which are ignored. The caller
+// finds room for the partial sums, whose shape comes from cuda_band_sums.
+void cuda_sum_rows(Backend *backend, Tensor gradient, Tensor partial_sums, Tensor bias_gradient);
+Tensor cuda_band_sums(Tensor gradient);
+
+// total, of `width` elements, += the sum of the rows of partial_sums[rows, width or more], both
+// f32. Nothing, if `total` is left out.
 void cuda_add_column_sums(Backend *backend, Tensor partial_sums, Tensor total);
 
 // total, one f64, += all of the f32 values.
@@ -51,6 +75,7 @@ typedef struct {
     Tensor losses;              // f32 [tokens, 1]
     VocabularySplit split;
     Tensor summaries; // with a split, room for them
+    float z_loss;
 } CrossEntropy;
 
 void cuda_cross_entropy(Backend *backend, const CrossEntropy *operation);

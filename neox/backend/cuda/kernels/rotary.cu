@@ -1,10 +1,12 @@
 #include "backend/cuda/kernels/common.cuh"
+#include "backend/heads.h"
 
 namespace {
 
 constexpr int THREADS = 128;
 
-// A thread turns one access's worth of pairs, in one head's query and in its key.
+// A thread turns one access's worth of pairs, in one head's query. The last head to share a key
+// lies just before it, and turns that too.
 template <class A> __global__ void rotary(Rotary op, Tensor packed, float direction) {
     int pairs = op.table.columns / 2, per_head = pairs / A::WIDTH;
     int64_t thread = global_thread(), token_head = thread / per_head;
@@ -14,8 +16,11 @@ template <class A> __global__ void rotary(Rotary op, Tensor packed, float direct
     int pair = int(thread - token_head * per_head) * A::WIDTH;
     auto cosines = A::Wide::load(op.table, token % op.qkv.sequence_length, pair);
     auto sines = A::Wide::load(op.table, token % op.qkv.sequence_length, pairs + pair);
+    bool has_key = (head + 1) % heads_per_key(&op.qkv) == 0;
     UNROLL for (int part = 0; part < 2; part++) {
-        int64_t column = (3 * head + part) * op.qkv.head_size + pair;
+        if (part == 1 && !has_key)
+            return;
+        int64_t column = query_column(&op.qkv, head) + part * op.qkv.head_size + pair;
         auto firsts = A::load(packed, token, column);
         auto seconds = A::load(packed, token, column + pairs);
         EACH_LANE(i, A) {

@@ -13,7 +13,7 @@ __global__ void add_column_sums(Tensor partial_sums, Tensor total) {
     float sum = 0;
     if (column < total.columns) {
         UNROLL_SOME for (int64_t row = y; row < partial_sums.rows; row += ROWS) {
-            sum += ((const float *)partial_sums.address)[row * total.columns + column];
+            sum += ((const float *)partial_sums.address)[row * partial_sums.columns + column];
         }
     }
     sums[y][x] = sum;
@@ -38,7 +38,8 @@ __global__ void add_up(const float *values, int64_t count, double *total) {
 } // namespace
 
 void cuda_add_column_sums(Backend *backend, Tensor partial_sums, Tensor total) {
-    if (tensor_present(total))
+    total = tensor_view(total, 0, 1, tensor_elements(total));
+    if (tensor_present(total) && partial_sums.rows > 0)
         launch(backend, add_column_sums, divide_up(total.columns, COLUMNS), THREADS, partial_sums,
                total);
 }

@@ -27,6 +27,42 @@ template <class A> __global__ void sum_squares(Tensor input, int64_t count, floa
         partial_sums[blockIdx.x] = sum;
 }
 
+// These two advance the moments, and turn gradients into the directions of the step.
+
+template <class A>
+DEVICE typename A::Values adam(const Update &op, UpdateStep step, int64_t at,
+                               typename A::Values values) {
+    auto firsts = A::load(op.first_moment, 0, at), seconds = A::load(op.second_moment, 0, at);
+    EACH_LANE(i, A) {
+        float gradient = values.at[i];
+        firsts.at[i] = op.beta1 * firsts.at[i] + (1 - op.beta1) * gradient;
+        seconds.at[i] = op.beta2 * seconds.at[i] + (1 - op.beta2) * gradient * gradient;
+        values.at[i] = firsts.at[i] * step.first_correction /
+                       (sqrtf(seconds.at[i] * step.second_correction) + op.epsilon);
+    }
+    A::store(op.first_moment, 0, at, firsts);
+    A::store(op.second_moment, 0, at, seconds);
+    return values;
+}
+
+template <class A>
+DEVICE typename A::Values lion_or_momentum(const Update &op, int64_t at,
+                                           typename A::Values values) {
+    auto moments = A::load(op.first_moment, 0, at);
+    EACH_LANE(i, A) {
+        float gradient = values.at[i], moment = moments.at[i];
+        if (op.rule == UPDATE_LION) {
+            float blend = op.beta1 * moment + (1 - op.beta1) * gradient;
+            moments.at[i] = op.beta2 * moment + (1 - op.beta2) * gradient;
+            values.at[i] = float((blend > 0) - (blend < 0));
+        } else {
+            values.at[i] = moments.at[i] = op.beta1 * moment + gradient;
+        }
+    }
+    A::store(op.first_moment, 0, at, moments);
+    return values;
+}
+
 // A is the working copy's access.
 template <class A> __global__ void update(Update op, int64_t count) {
     using Wide = typename A::Wide;
@@ -43,45 +79,52 @@ template <class A> __global__ void update(Update op, int64_t count) {
     float norm = sqrt(squares) * step.gradient_scale;
     float scale = step.gradient_scale * (op.clip > 0 ? fminf(1, op.clip / (norm + 1e-6f)) : 1);
     auto weights = Wide::load(op.weights, 0, at);
-    auto firsts = Wide::load(op.first_moment, 0, at), seconds = Wide::load(op.second_moment, 0, at);
-    EACH_LANE(i, A) {
-        float gradient = gradients.at[i] * scale + op.l2_decay * weights.at[i];
-        firsts.at[i] = op.beta1 * firsts.at[i] + (1 - op.beta1) * gradient;
-        seconds.at[i] = op.beta2 * seconds.at[i] + (1 - op.beta2) * gradient * gradient;
-        float direction = firsts.at[i] * step.first_correction /
-                          (sqrtf(seconds.at[i] * step.second_correction) + op.epsilon);
-        weights.at[i] -= step.learning_rate * (direction + op.decoupled_decay * weights.at[i]);
-    }
+    EACH_LANE(i, A)
+        gradients.at[i] = gradients.at[i] * scale + op.l2_decay * weights.at[i];
+    auto directions = op.rule == UPDATE_ADAM    ? adam<Wide>(op, step, at, gradients)
+                      : op.first_moment.address ? lion_or_momentum<Wide>(op, at, gradients)
+                                                : gradients;
+    EACH_LANE(i, A)
+        weights.at[i] -=
+            step.learning_rate * (directions.at[i] + op.decoupled_decay * weights.at[i]);
     Wide::store(op.weights, 0, at, weights);
-    Wide::store(op.first_moment, 0, at, firsts);
-    Wide::store(op.second_moment, 0, at, seconds);
     if (op.working_copy.address)
         A::store(op.working_copy, 0, at, weights);
+}
+
+// For with_access. These tensors are runs of parameters, which may begin at any element.
+template <class... Tensors> int64_t granule_of(int64_t count, Tensors... tensors) {
+    return (count | ... | int64_t(tensors.address / dtype_size(tensors.dtype)));
 }
 
 } // namespace
 
 void cuda_accumulate(Backend *backend, const Accumulate *operation) {
     int64_t count = tensor_elements(operation->total);
-    with_access(DTYPE_F32, count, [&](auto access) {
-        using A = typename decltype(access)::Wide;
-        launch(backend, accumulate<A>, divide_up(count, THREADS * A::WIDTH), THREADS, *operation,
-               count);
-    });
+    with_access(DTYPE_F32, granule_of(count, operation->total, operation->addend),
+                [&](auto access) {
+                    using A = typename decltype(access)::Wide;
+                    launch(backend, accumulate<A>, divide_up(count, THREADS * A::WIDTH), THREADS,
+                           *operation, count);
+                });
 }
 
 void cuda_sum_squares(Backend *backend, const SumSquares *operation) {
     int64_t count = tensor_elements(operation->input);
     Tensor sums = {0, DTYPE_F32, divide_up(count, SQUARES_PER_BLOCK), 1};
     sums.address = backend_scratch(backend, tensor_bytes(sums));
-    launch(backend, count % 4 == 0 ? sum_squares<Access<float, 4>> : sum_squares<Access<float, 1>>,
-           sums.rows, THREADS, operation->input, count, (float *)sums.address);
+    bool wide = granule_of(count, operation->input) % 4 == 0;
+    launch(backend, wide ? sum_squares<Access<float, 4>> : sum_squares<Access<float, 1>>, sums.rows,
+           THREADS, operation->input, count, (float *)sums.address);
     cuda_add_up(backend, sums, operation->total);
 }
 
 void cuda_update(Backend *backend, const Update *operation) {
     int64_t count = tensor_elements(operation->weights);
-    with_access(operation->working_copy.dtype, count, [&](auto access) {
+    int64_t granule =
+        granule_of(count, operation->weights, operation->gradient, operation->first_moment,
+                   operation->second_moment, operation->working_copy);
+    with_access(operation->working_copy.dtype, granule, [&](auto access) {
         using A = decltype(access);
         launch(backend, update<A>, divide_up(count, THREADS * A::WIDTH), THREADS, *operation,
                count);
