@@ -22,12 +22,17 @@ $(VENV)/%.installed: tests/requirements/%.txt | $(VENV)/bin/pip
 test:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python test
 	@+$(MAKE_QUIETLY) all unit-tests $(VENV)/test.installed
-	$(PYTEST) tests $(addprefix --ignore=tests/,peers cuda_sim tools)
+	$(PYTEST) tests $(addprefix --ignore=tests/,peers cuda_sim slurm tools)
 
 test-peers:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python peers
 	@+$(MAKE_QUIETLY) all $(VENV)/peers.installed
 	$(PYTEST) tests/peers
+
+test-slurm:
+	@tools/packages.sh install $(PACKAGE_GROUPS) python slurm
+	@+$(MAKE_QUIETLY) all $(VENV)/test.installed
+	$(PYTEST) tests/slurm
 
 # The portable kernels, and the products that replace oneDNN's, on an emulated Arm processor.
 test-arm:
@@ -63,10 +68,10 @@ lint:
 	@+$(MAKE_QUIETLY) $(VENV)/peers.installed
 	@+$(MAKE_QUIETLY) $(VENV)/lint.installed
 	@clang-format --dry-run --Werror $(C_FILES)
-	shellcheck tools/*.sh .ci/run
+	shellcheck tools/*.sh configs/clusters/* .ci/run
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict tools/bench
 	@+$(MAKE_QUIETLY) --keep-going $(TIDY_TARGETS)
 
-.PHONY: unit-tests test test-peers test-arm bench lint $(TIDY_TARGETS)
+.PHONY: unit-tests test test-peers test-slurm test-arm bench lint $(TIDY_TARGETS)

@@ -27,6 +27,9 @@ python  python3-venv     module   ensurepip
 python  ca-certificates  file     /etc/ssl/certs
 test    libcmocka-dev    header   cmocka.h
 test    iproute2         program  ip
+slurm   iproute2         program  ip
+slurm   munge            file     /usr/sbin/munged
+slurm   slurm-wlm        file     /usr/sbin/slurmctld
 simulator g++            program  g++
 peers   dict-gcide       file     /usr/share/dictd/gcide.dict.dz
 peers   g++              program  g++

@@ -12,6 +12,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "comm/job.h"
 
 static size_t count_flags(const Command *command) {
     size_t count = 0;
@@ -121,6 +122,12 @@ static bool parse(Arguments *arguments, int count, char **words, Error *error) {
     return true;
 }
 
+static bool fail_usage(const Command *command, Error *error) {
+    error_set(error, ERROR_INPUT, "%s\nusage: %s%s %s\n--help lists the options.", error->message,
+              program_prefix(command), command->name, command->usage);
+    return job_fail_early(error);
+}
+
 bool command_run(const Command *command, int count, char **words, Error *error) {
     for (int i = 0; i < count && strcmp(words[i], "--") != 0; i++) {
         if (strcmp(words[i], "--help") == 0 || strcmp(words[i], "-h") == 0) {
@@ -131,11 +138,8 @@ bool command_run(const Command *command, int count, char **words, Error *error) 
     size_t flag_count = count_flags(command);
     Arguments arguments = {
         command, {(const char **)words, count}, {0}, memory_new(flag_count, sizeof(Words))};
-    bool ok =
-        parse(&arguments, count, words, error)
-            ? command->run(&arguments, error)
-            : fail_input(error, "%s\nusage: %s%s %s\n--help lists the options.", error->message,
-                         program_prefix(command), command->name, command->usage);
+    bool ok = parse(&arguments, count, words, error) ? command->run(&arguments, error)
+                                                     : fail_usage(command, error);
     for (size_t i = 0; i < flag_count; i++)
         free(arguments.values[i].items);
     free(arguments.values);

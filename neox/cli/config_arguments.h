@@ -10,6 +10,7 @@
 #define CONFIG_FLAGS                                                                               \
     {"--set", FLAG_REPEATED, "KEY=VALUE", "override a key; KEY may be dotted, VALUE is YAML"},     \
     {"--conf-dir", FLAG_VALUE, "DIR", "the folder that holds the CONFIG files", .alias = "-d"},    \
+    {"--hostfile", FLAG_VALUE, "FILE", "the machines to train on", .alias = "-H"},                 \
     {"--iteration", FLAG_VALUE, "N", "load the checkpoint of step N instead of the latest"}
 // clang-format on
 

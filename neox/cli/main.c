@@ -66,7 +66,7 @@ static bool dispatch(int argc, char **argv, Error *error) {
     }
     command = find_command(word);
     return command ? command_run(command, argc - 2, argv + 2, error)
-                   : fail_unknown_command(word, error);
+                   : fail_unknown_command(word, error) || job_fail_early(error);
 }
 
 static bool flush_results(Error *error) {

@@ -25,11 +25,10 @@ static bool check_rereadable(Words files, Error *error) {
 static bool start_ranks(const Arguments *arguments, const Config *config, Error *error) {
     bool dry = flag_given(arguments, "--dry-run");
     Words words = command_words(arguments, "--dry-run");
-    int64_t ranks = config->parallel.global_num_gpus;
     CommandLine command = {0};
-    bool ok = (ranks == 1 ||
-               (job_supports_ranks(error) && check_rereadable(arguments->operands, error))) &&
-              launch_prepare(&command, ranks, words.items, words.count, error);
+    bool ok = (config->parallel.global_num_gpus == 1 || job_supports_ranks(error)) &&
+              (!launch_is_needed(config) || check_rereadable(arguments->operands, error)) &&
+              launch_prepare(&command, config, words.items, words.count, error);
     if (ok && dry) {
         char *line = launch_describe(&command);
         puts(line);
@@ -46,7 +45,7 @@ static bool start_ranks(const Arguments *arguments, const Config *config, Error 
 static bool join_ranks(const Arguments *arguments, Config *config, Error *error) {
     if (!stop_signal_watch(error) || !job_join(error))
         return false;
-    log_set_quiet(job()->rank > 0 || launch_started_this_process());
+    log_set_quiet(job()->rank > 0 || job_was_started_by_neox());
     bool ok = flag_given(arguments, "--dry-run")
                   ? fail_input(error, "--dry-run has nothing to show inside a launcher's job")
                   : config_from_arguments(arguments, CONFIG_FOR_TRAIN, config, error);
@@ -57,7 +56,7 @@ static bool join_ranks(const Arguments *arguments, Config *config, Error *error)
 static bool start(const Arguments *arguments, Config *config, Error *error) {
     if (!config_from_arguments(arguments, CONFIG_FOR_TRAIN, config, error))
         return false;
-    if (config->parallel.global_num_gpus > 1 || flag_given(arguments, "--dry-run"))
+    if (launch_is_needed(config) || flag_given(arguments, "--dry-run"))
         return start_ranks(arguments, config, error);
     return stop_signal_watch(error) && train(config, error);
 }
@@ -75,8 +74,8 @@ const Command train_command = {
     .usage = "CONFIG... [options]",
     .details = "The CONFIG files are merged. Once `save` holds a checkpoint, the same command\n"
                "resumes from it. Ctrl-C finishes the step, saves, and exits with status 3.\n"
-               "With num_gpus or several GPUs it starts its own ranks; inside mpirun or srun it\n"
-               "joins that job.",
+               "It starts its own ranks, here or through the config's launcher; inside mpirun,\n"
+               "srun or jsrun it joins that job.",
     .example = "neox train configs/pythia/70M.yml configs/local_setup.yml --set train_iters=1000",
     .flags =
         (const Flag[]){

@@ -16,8 +16,9 @@ const Job *job(void) {
 // Under Slurm, a batch script (which has SLURM_NTASKS) and a step of one task (which may be
 // someone's shell) are each one process, free to start ranks of its own.
 int job_launched_ranks(void) {
-    static const char *const variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
-                                            "JSM_NAMESPACE_SIZE", "SLURM_STEP_NUM_TASKS"};
+    static const char *const variables[] = {
+        "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE",  "PMI_SIZE",
+        "JSM_NAMESPACE_SIZE",   "SLURM_STEP_NUM_TASKS", JOB_MARK};
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *value = getenv(variables[i]);
         long ranks = value ? strtol(value, NULL, 10) : 0;
@@ -25,6 +26,10 @@ int job_launched_ranks(void) {
             return (int)ranks;
     }
     return 0;
+}
+
+bool job_was_started_by_neox(void) {
+    return getenv(JOB_MARK) != NULL;
 }
 
 bool job_supports_ranks(Error *error) {
@@ -62,6 +67,12 @@ bool job_agree(bool ok, Error *error) {
     hosts->broadcast(error, sizeof *error, first);
     failed_together = true;
     return false;
+}
+
+bool job_fail_early(Error *error) {
+    Error unjoined;
+    bool can_meet = getenv("PMIX_RANK") || getenv("PMI_RANK");
+    return can_meet && job_join(&unjoined) && job_agree(false, error);
 }
 
 void job_sum(int64_t *values, int count) {

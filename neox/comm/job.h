@@ -18,6 +18,11 @@ const Job *job(void);
 // How many ranks mpirun, srun or jsrun has started this process as one of; 0 outside of them.
 int job_launched_ranks(void);
 
+// The variable that marks the ranks which neox has started itself. It holds their number.
+#define JOB_MARK "NEOX_LAUNCHED"
+
+bool job_was_started_by_neox(void);
+
 // Fails, saying why, if this build cannot have more than one rank.
 bool job_supports_ranks(Error *error);
 
@@ -27,6 +32,10 @@ bool job_join(Error *error);
 
 // Together: whether every rank is ok. If not, all get the error of the first that is not.
 bool job_agree(bool ok, Error *error);
+
+// For a mistake in the command line, found before job_join: joins only so that it is told once.
+// Always false.
+bool job_fail_early(Error *error);
 
 // Together: replaces each value with its sum over the ranks.
 void job_sum(int64_t *values, int count);

@@ -1,13 +1,30 @@
 #include <mpi.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "comm/hosts.h"
 
 static MPI_Comm machine = MPI_COMM_NULL;
 
+// Open MPI would abort, with a page of text from every rank.
+static bool check_srun(Error *error) {
+#ifdef OPEN_MPI
+    const char *rank = getenv("SLURM_PROCID");
+    if (rank && !getenv("PMIX_RANK") && !getenv("PMI_RANK") && !getenv("OMPI_COMM_WORLD_RANK"))
+        return fail_input(error, "%s",
+                          strcmp(rank, "0") == 0
+                              ? "srun gave its tasks no way to find each other; use srun --mpi=pmix"
+                              : "");
+#endif
+    (void)error;
+    return true;
+}
+
 static bool start(Job *job, Error *error) {
+    if (!check_srun(error))
+        return false;
     // A rank that waits must leave its core to its own other threads, and to other ranks.
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", false);
     int threading;

@@ -113,6 +113,7 @@ void config_free(Config *config) {
         for (size_t i = 0; i < config->record->block_count; i++)
             free(config->record->blocks[i]);
         free(config->record->blocks);
+        hosts_free(&config->record->hosts);
         free(config->record);
     }
     *config = (Config){0};

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "config/hosts.h"
 #include "config/model_sizes.h"
 
 // What the number of ranks follows from, where the config leaves it out. {0} knows nothing.
@@ -63,6 +64,9 @@ bool config_from_json(const json_t *object, const char *name, Config *config, Er
 
 // Appends every working key as YAML that loads again, with its origin in a comment.
 void config_to_yaml(const Config *config, Text *yaml);
+
+// Where the ranks are to run, in order. Empty for a stored config, and inside a launcher's job.
+const HostList *config_hosts(const Config *config);
 
 static inline int64_t parallel_stages(const ParallelConfig *parallel) {
     return max_i64(parallel->pipe_parallel_size, 1);

@@ -18,6 +18,7 @@ typedef struct {
 // What a Config keeps beside its fields.
 struct ConfigRecord {
     Origin origins[CONFIG_KEY_COUNT];
+    HostList hosts;
     void **blocks; // everything that the Config owns
     size_t block_count;
     bool has_parent;

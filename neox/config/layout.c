@@ -1,4 +1,4 @@
-// How many ranks a run has, how they are arranged, and how the batch is shared among them.
+// How a run's ranks are arranged, and how the batch is shared among them.
 #include <inttypes.h>
 
 #include "config/rules.h"
@@ -9,42 +9,6 @@ enum {
 
 static const char global_key[] = "train_batch_size", micro_key[] = "train_micro_batch_size_per_gpu",
                   steps_key[] = "gradient_accumulation_steps";
-
-// Returns the key that set the count, or NULL if the machine did.
-static const char *derive_ranks(Draft *draft) {
-    const ParallelConfig *parallel = &draft->config->parallel;
-    const Machine *machine = &draft->machine;
-    int64_t launched = machine->launched_ranks;
-    if (launched) {
-        if (parallel->global_num_gpus && parallel->global_num_gpus != launched)
-            draft_reject(draft, "global_num_gpus",
-                         "the launcher started %" PRId64 " ranks; give that, or remove the key",
-                         launched);
-        else if (parallel->num_gpus && launched % parallel->num_gpus)
-            draft_reject(draft, "num_gpus",
-                         "the launcher started %" PRId64 " ranks; give the number on each machine, "
-                         "or remove the key",
-                         launched);
-        derive(draft, "global_num_gpus", launched, "the launcher's ranks", "global_num_gpus");
-        return NULL;
-    }
-    if (parallel->global_num_gpus && parallel->num_gpus > parallel->global_num_gpus)
-        draft_reject(draft, "num_gpus", "give at most global_num_gpus (%" PRId64 ", %s)",
-                     parallel->global_num_gpus, where(draft, "global_num_gpus"));
-    if (parallel->global_num_gpus)
-        return "global_num_gpus";
-    if (parallel->num_gpus) {
-        derive(draft, "global_num_gpus", parallel->num_gpus, "num_gpus", "num_gpus");
-        return "num_gpus";
-    }
-    bool may_use_gpus = draft->config->hardware.device != DEVICE_CHOICE_CPU && machine->count_gpus;
-    int64_t gpus = may_use_gpus ? machine->count_gpus() : 0;
-    derive(draft, "global_num_gpus",
-           gpus ? gpus : parallel->model_parallel_size * parallel_stages(parallel),
-           gpus ? "the GPUs on this machine" : "one rank for each part of the model",
-           "model_parallel_size");
-    return NULL;
-}
 
 static bool batch_divides(const TrainingConfig *training, int64_t data) {
     int64_t global = training->train_batch_size;
@@ -86,7 +50,7 @@ static void reject_layout(Draft *draft, const char *key, const char *reason) {
 }
 
 // Returns the number of data-parallel ranks, or 0 after a problem.
-static int64_t check_layout(Draft *draft, const char *ranks_key) {
+static int64_t check_layout(Draft *draft, const char *ranks_origin) {
     const ParallelConfig *parallel = &draft->config->parallel;
     const ModelConfig *model = &draft->config->model;
     int64_t tensor = parallel->model_parallel_size, stages = parallel_stages(parallel);
@@ -98,10 +62,7 @@ static int64_t check_layout(Draft *draft, const char *ranks_key) {
         text_printf(&reason,
                     "model_parallel_size * pipe_parallel_size is %" PRId64
                     ", which does not divide the ranks (%s)",
-                    tensor * stages,
-                    ranks_key                       ? where(draft, ranks_key)
-                    : draft->machine.launched_ranks ? "the launcher's"
-                                                    : "one for each GPU here");
+                    tensor * stages, ranks_origin);
     } else if (model->num_kv_heads % tensor) {
         key = "model_parallel_size";
         const char *heads =
@@ -196,14 +157,9 @@ void derive_layout(Draft *draft, ConfigPurpose purpose) {
         draft_reject(draft, "virtual_pipe_size", "remove it, or give pipe_parallel_size 2 or more");
         return;
     }
-    const char *ranks_key = derive_ranks(draft);
-    if (purpose == CONFIG_FOR_TRAIN && !draft->machine.launched_ranks && parallel->num_gpus &&
-        parallel->num_gpus < parallel->global_num_gpus)
-        draft_reject(draft, "global_num_gpus",
-                     "that is more than num_gpus (%" PRId64 ", %s), so it takes several machines; "
-                     "start neox under mpirun or srun",
-                     parallel->num_gpus, where(draft, "num_gpus"));
-    int64_t data = parallel->global_num_gpus ? check_layout(draft, ranks_key) : 0;
+    const char *ranks_origin = derive_placement(draft, purpose);
+    int64_t data =
+        ranks_origin && parallel->global_num_gpus ? check_layout(draft, ranks_origin) : 0;
     if (data)
         derive_batch(draft, data);
     if (parallel->zero_stage == 0)

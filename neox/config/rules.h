@@ -29,6 +29,8 @@ void note_unused(Draft *draft, const char *key);
 void check_logging(Draft *draft, ConfigPurpose purpose);
 void derive_model(Draft *draft);
 void derive_data(Draft *draft);
+// Returns where the number of ranks comes from, for messages; NULL after a problem.
+const char *derive_placement(Draft *draft, ConfigPurpose purpose);
 void derive_layout(Draft *draft, ConfigPurpose purpose);
 
 #endif

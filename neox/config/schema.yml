@@ -50,6 +50,9 @@ choices:
   OffloadDevice:
     works: [none, cpu]
     unsupported: [nvme]
+  LauncherKind:
+    works: [pdsh, openmpi, mvapich, slurm, jsrun]
+    unsupported: [mpich, impi]
   CheckpointScale:
     works: [linear, log]
 
@@ -179,7 +182,7 @@ groups:
 
   parallel:
     num_gpus: {type: int, min: 1, max: 65536, help: "Ranks on each machine, on CPUs too."}
-    global_num_gpus: {type: int, min: 1, max: 65536, help: "Ranks in all. If unset: the launcher's, num_gpus, the GPUs here, or as many as the next keys need."}
+    global_num_gpus: {type: int, min: 1, max: 65536, help: "Ranks in all. If unset: the launcher's, the hosts' slots, num_gpus, the GPUs here, or as many as the next keys need."}
     pipe_parallel_size: {type: int, default: 0, min: 0, max: 4096, help: Pipeline stages; 0 means 1.}
     virtual_pipe_size: {type: int, default: 1, min: 1, max: 4096, help: Model chunks on each pipeline stage; above 1 the schedule is interleaved.}
     model_parallel_size: {type: int, default: 1, min: 1, max: 4096, help: Ranks that share each layer's tensors.}
@@ -188,6 +191,19 @@ groups:
     zero_optimization.mics_shard_size: {field: mics_shard_size, type: int, default: -1, min: -1, max: 65536, help: "Hybrid sharding: ZeRO divides within groups of this many data-parallel ranks. -1 is all of them."}
     zero_optimization.cpu_offload: {field: cpu_offload, type: bool, default: false, help: Keep the optimizer's state in host memory instead of on the GPU.}
     zero_optimization.offload_optimizer.device: {field: offload_device, type: OffloadDevice, default: none, help: cpu is another way to say cpu_offload.}
+
+  launch:
+    launcher: {type: LauncherKind, default: pdsh, help: "What starts the ranks. pdsh means ssh, and is carried out by Open MPI's mpirun."}
+    launcher_args: {type: text, shape: list, help: "More arguments for the launcher, one word an item."}
+    hostfile: {type: text, help: "A file with a line `HOST slots=N` for each machine."}
+    include: {type: text, help: "The only hosts and slots to use, as in `a@b:0,2`."}
+    exclude: {type: text, help: "Hosts and slots to leave out, written the same way."}
+    num_nodes: {type: int, default: -1, min: -1, max: 8192, help: Use the first so many hosts; -1 is all.}
+    deepspeed_mpi: {type: bool, default: false, help: "Makes openmpi the default launcher. Inside mpirun, neox joins the job with or without it."}
+    deepspeed_slurm: {type: bool, default: false, help: "Take the hosts from Slurm's environment, and make slurm the default launcher."}
+    deepspeed_jsrun: {type: bool, default: false, help: "Take the hosts from LSF's environment, and make jsrun the default launcher."}
+    account: {type: text, help: For srun's --account.}
+    comment: {type: text, help: For srun's --comment.}
 
   checkpoint:
     save: {type: text, help: The folder that checkpoints go in.}
@@ -229,8 +245,8 @@ no_effect:
      deepspeed_extra_args, steps_per_print, dump_state, flops_profiler,
      comms_logger, csv_monitor]
   neox arranges and starts its ranks itself:
-    [distributed_backend, distributed_timeout, hostfile, master_addr, master_port, no_ssh_check,
-     comment, account, lazy_mpu_init, pipe_partition_method, use_shared_fs]
+    [distributed_backend, distributed_timeout, force_multi, master_addr, master_port, no_ssh_check,
+     detect_nvlink_pairs, lazy_mpu_init, pipe_partition_method, use_shared_fs]
   Data is always memory-mapped: [data_impl, num_workers, mmap_warmup]
   There is no random state to save, and checkpoints carry checksums:
     [no_load_rng, no_save_rng, checkpoint_validation_with_forward_pass]
@@ -297,8 +313,5 @@ unsupported:
      train_reward_data_paths: [], valid_reward_data_paths: [], test_reward_data_paths: []}
   the evaluation harness: {eval_tasks: []}
   uploading checkpoints: {s3_path: []}
-  launching on a cluster:
-    {launcher: [pdsh], num_nodes: [-1, 1], include: [], exclude: [], force_multi: [],
-     deepspeed_mpi: [], deepspeed_slurm: [], deepspeed_jsrun: []}
   this DeepSpeed feature:
     {scheduler: [], amp: [], autotuning: [], elasticity: [], compression_training: []}

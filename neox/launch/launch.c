@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -13,44 +15,77 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "comm/job.h"
+#include "launch/launchers.h"
 
-#define OUR_MARK "NEOX_LAUNCHED"
-
-static void add(CommandLine *command, const char *word) {
+void command_add(CommandLine *command, const char *format, ...) {
     command->words = memory_resize(command->words, command->count + 2, sizeof *command->words);
-    command->words[command->count++] = string_format("%s", word);
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&command->words[command->count++], format, arguments) < 0)
+        abort();
+    va_end(arguments);
     command->words[command->count] = NULL;
 }
 
-static void add_mpirun(CommandLine *command, int64_t ranks) {
-    // Ranks have threads, so they are not bound to a core. Left loud, mpirun would follow each of
-    // our errors with paragraphs of its own.
-    const char *const words[] = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none"};
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        add(command, words[i]);
-    if (geteuid() == 0)
-        add(command, "--allow-run-as-root");
-    char *count = string_format("%" PRId64, ranks);
-    add(command, "-n");
-    add(command, count);
-    free(count);
+static bool picks_devices(const HostList *hosts) {
+    for (int64_t i = 0; i < hosts->count; i++)
+        if (hosts->items[i].devices)
+            return true;
+    return false;
 }
 
-bool launch_prepare(CommandLine *command, int64_t ranks, const char *const *arguments, size_t count,
-                    Error *error) {
-    *command = (CommandLine){0};
+bool launch_is_needed(const Config *config) {
+    const HostList *hosts = config_hosts(config);
+    LauncherKind kind = config->launch.launcher;
+    const char *first = hosts->count ? hosts->items[0].name : NULL;
+    return config->parallel.global_num_gpus > 1 || picks_devices(hosts) ||
+           (first && strcmp(first, "localhost") != 0) || kind == LAUNCHER_KIND_SLURM ||
+           kind == LAUNCHER_KIND_JSRUN;
+}
+
+static void add_program(CommandLine *command, const char *executable, const char *const *arguments,
+                        size_t count) {
+    command_add(command, "%s", executable);
+    for (size_t i = 0; i < count; i++)
+        command_add(command, "%s", arguments[i]);
+}
+
+static void add_job(CommandLine *command, const Config *config, const char *executable,
+                    const char *const *arguments, size_t count) {
+    const Launcher *launcher = launcher_for(config->launch.launcher);
+    command->remedy = launcher->remedy;
+    command_add(command, "%s", launcher->program);
+    launcher->add_options(command, config);
+    for (int64_t i = 0; i < config->launch.launcher_args.count; i++)
+        command_add(command, "%s", config->launch.launcher_args.items[i]);
+
+    const HostList *hosts = config_hosts(config);
+    int64_t together = picks_devices(hosts) ? 1 : hosts->count;
+    for (int64_t first = 0; first < hosts->count; first += together) {
+        if (first)
+            command_add(command, ":");
+        launcher->add_group(command, &(HostList){hosts->items + first, together});
+        add_program(command, executable, arguments, count);
+    }
+}
+
+bool launch_prepare(CommandLine *command, const Config *config, const char *const *arguments,
+                    size_t count, Error *error) {
+    *command = (CommandLine){.ranks = config->parallel.global_num_gpus};
+    bool is_needed = launch_is_needed(config);
+    for (size_t i = 0; is_needed && i < count; i++)
+        if (strcmp(arguments[i], ":") == 0)
+            return fail_input(error,
+                              "a launcher would take the argument ':' for its own; write './:'");
     char *executable = realpath("/proc/self/exe", NULL);
     if (!executable)
         return fail_errno(error, ERROR_RUN, "cannot find this program at /proc/self/exe");
-    if (ranks > 1)
-        add_mpirun(command, ranks);
-    add(command, executable);
+    if (is_needed)
+        add_job(command, config, executable, arguments, count);
+    else
+        add_program(command, executable, arguments, count);
     free(executable);
-    for (size_t i = 0; i < count; i++) {
-        add(command, arguments[i]);
-        if (ranks > 1 && strcmp(arguments[i], ":") == 0)
-            return fail_input(error, "mpirun would take the argument ':' for its own; write './:'");
-    }
     return true;
 }
 
@@ -76,10 +111,6 @@ char *launch_describe(const CommandLine *command) {
     return line.data;
 }
 
-bool launch_started_this_process(void) {
-    return getenv(OUR_MARK) != NULL;
-}
-
 // mpirun answers SIGINT and SIGTERM by killing the ranks unsaved. So it gets a session of its own,
 // out of Ctrl-C's reach, and never sees the SIGTERM that a scheduler sends to every process.
 _Noreturn static void become_launcher(const CommandLine *command) {
@@ -90,15 +121,16 @@ _Noreturn static void become_launcher(const CommandLine *command) {
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGTERM);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
-    setenv(OUR_MARK, "1", true);
+    char ranks[24];
+    snprintf(ranks, sizeof ranks, "%" PRId64, command->ranks);
+    setenv(JOB_MARK, ranks, true);
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     execvp(command->words[0], command->words);
-    log_error("cannot run %s: %s; install Open MPI (openmpi-bin), or train as one rank",
-              command->words[0], strerror(errno));
+    log_error("cannot run %s: %s; %s", command->words[0], strerror(errno), command->remedy);
     _exit(ERROR_INPUT);
 }
 
-// mpirun passes SIGUSR1, SIGTSTP and SIGCONT on to the ranks, and answers SIGHUP by ending them.
+// mpirun and srun pass SIGUSR1 on to the ranks, and answer SIGHUP by ending them.
 // Returns false if it came to that.
 static bool wait_passing_signals(pid_t launcher, const sigset_t *watched, bool can_save,
                                  int *status) {
@@ -138,7 +170,7 @@ bool launch_run(const CommandLine *command, bool can_save, Error *error) {
     int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     if (!left_to_finish && code != 0)
         return fail_run(error, "stopped by a signal, without saving");
-    if (code > 128)
+    if (code > 128 && code - 128 < NSIG)
         return fail_run(error, "a process of the job was ended by a signal: %s%s",
                         strsignal(code - 128),
                         code - 128 == SIGKILL ? ", perhaps for want of memory" : "");

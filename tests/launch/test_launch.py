@@ -113,6 +113,11 @@ def test_a_launchers_rank_count_must_agree_with_the_config(new_run):
     assert "the launcher started 2 ranks" in mpirun("-n", 2, NEOX, "train", run.config, status=2)
 
 
+@pytest.mark.parametrize("words", [["train", "--sett"], ["trian"]])
+def test_a_usage_error_inside_mpirun_is_told_once(words):
+    assert mpirun("-n", 3, NEOX, *words, status=2).count("did you mean") == 1
+
+
 def test_a_missing_mpirun_is_named(new_run):
     assert "install Open MPI" in new_run(**KEYS, num_gpus=2).train(status=2, env={"PATH": "/no"})
 

@@ -1,7 +1,6 @@
 """A job across two network namespaces with different host names, joined by a virtual cable."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -40,27 +39,35 @@ def hosts():
 
 
 def write_remote_shell(path, names):
-    """What mpirun calls in place of ssh: ADDRESS COMMAND..."""
+    """What mpirun calls in place of ssh: ADDRESS COMMAND... Like ssh, it drops the environment."""
     cases = "".join(f"{a}) host={name};; " for a, name in zip(ADDRESSES, names, strict=True))
     path.write_text(
         f"#!/bin/sh\ncase $1 in {cases}*) exit 1;; esac\nshift\n"
-        'exec ip netns exec "$host" unshare --uts sh -c "hostname $host; $*"\n'
+        'exec env -i PATH="$PATH" HOME="$HOME" LSAN_OPTIONS="$LSAN_OPTIONS" \\\n'
+        '    ip netns exec "$host" unshare --uts sh -c "hostname $host; $*"\n'
     )
     path.chmod(0o755)
 
 
 def test_training_across_two_hosts(new_run, hosts, tmp_path):
     keys = MODELS["tied"] | {"train_iters": 8}
-    alone, spread = new_run(**keys), new_run(**keys | layout("tp2 dp2 zero3") | {"num_gpus": 2})
-    alone.train()
-    shell = tmp_path / "remote-shell"
+    shell, hostfile = tmp_path / "remote-shell", tmp_path / "hostfile"
     write_remote_shell(shell, hosts)
-    options = f"--allow-run-as-root --bind-to none --mca plm_rsh_agent {shell} --mca pml ob1"
-    options += " --mca btl self,vader,tcp --host " + ",".join(f"{a}:2" for a in ADDRESSES)
-    command = [shell, ADDRESSES[0], shutil.which("mpirun"), options, NEOX, "train", spread.config]
+    hostfile.write_text("".join(f"{address} slots=3\n" for address in ADDRESSES))
+    options = f"--mca plm_rsh_agent {shell} --mca pml ob1 --mca btl self,vader,tcp"
+    placement = {
+        "num_gpus": None,
+        "hostfile": hostfile,
+        "include": f"{ADDRESSES[0]}:1@{ADDRESSES[1]}",
+        "launcher_args": options.split(),
+        "num_workers": 3,
+    }
+    alone, spread = new_run(**keys), new_run(**keys | layout("tp2 dp2 zero3") | placement)
+    alone.train()
+    command = [shell, ADDRESSES[0], "OMP_NUM_THREADS=1", NEOX, "train", spread.config]
     process = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert process.returncode == 0, process.stderr
-    assert "4 ranks over MPI" in process.stderr
+    assert "4 ranks over MPI" in process.stderr and process.stderr.count("no effect") == 1
     assert_same_run(spread, alone)
 
     # The data-parallel traffic must really have crossed the cable.
