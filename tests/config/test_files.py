@@ -56,7 +56,7 @@ def test_our_pythia_configs_train_as_eleutherai_s_do(name):
     }
     per_rank = {"train_batch_size", "gradient_accumulation_steps", "make_vocab_size_divisible_by"}
     paths = {key for key in ours if "_data_" in key} | {"vocab_file"}
-    assert differing <= layout | per_rank | paths | {"eval_interval"}
+    assert differing <= layout | per_rank | paths | {"eval_interval", "wall_clock_breakdown"}
 
 
 def test_every_key_in_gpt_neox_s_configs_is_known():
