@@ -77,6 +77,18 @@ static inline int64_t parallel_replicas(const ParallelConfig *parallel) {
     return parallel->global_num_gpus / (parallel->model_parallel_size * parallel_stages(parallel));
 }
 
+// Under train_epochs, derives train_iters and what follows from it.
+bool config_set_epoch_steps(Config *config, int64_t steps_per_epoch, Error *error);
+
+// One split's lists of datasets, and the names of their keys. `labels` may be empty.
+typedef struct {
+    const char *paths_key, *labels_key, *weights_key;
+    TextList paths, labels;
+    FloatList weights;
+} PathLists;
+
+PathLists config_path_lists(const DataConfig *data, int split); // training, validation, test
+
 // Reads `split` as the shares of training, validation and test, which it does not normalize.
 // False if it is malformed or all zero, which that of a loaded config never is.
 bool config_split_shares(const char *split, double shares[3]);

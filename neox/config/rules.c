@@ -7,9 +7,6 @@
 #include "base/macros.h"
 #include "config/rules.h"
 
-// Leaves room to multiply a count of elements by their bytes and by a few copies.
-#define MAX_PRODUCT 0x1p56
-
 void derive(Draft *draft, const char *key, int64_t value, const char *rule, const char *blamed) {
     const Key *row = &config_keys[key_index(key)];
     if ((double)value < row->minimum || (double)value > row->maximum) {
@@ -46,7 +43,8 @@ static void require_keys(Draft *draft, ConfigPurpose purpose) {
     if (purpose == CONFIG_FOR_SHOW)
         return;
     require(draft, "seq_length");
-    require(draft, "train_iters");
+    if (!is_given(draft, "train_epochs"))
+        require(draft, "train_iters");
     if (!is_given(draft, "train_batch_size") && !is_given(draft, "train_micro_batch_size_per_gpu"))
         draft_reject(draft, "train_batch_size", "give it, or train_micro_batch_size_per_gpu");
     if (!is_given(draft, "data_path") && !draft->config->data.train_data_paths.count &&
@@ -86,11 +84,11 @@ static void derive_schedule(Draft *draft) {
                      where(draft, "use_checkpoint_lr_scheduler"));
 
     int64_t steps = draft->config->training.train_iters;
-    int64_t span = fraction > 0 ? max_i64(1, (int64_t)((double)steps * fraction)) : steps;
+    int64_t span = decay_span(schedule, steps);
     if (steps && !is_given(draft, "lr_decay_iters"))
         derive(draft, "lr_decay_iters", span,
                fraction > 0 ? "train_iters * lr_decay_fraction" : "train_iters", "train_iters");
-    else if (span != schedule->lr_decay_iters)
+    else if (is_given(draft, "lr_decay_iters") && span != schedule->lr_decay_iters)
         note_unused(draft, "lr_decay_fraction");
 }
 

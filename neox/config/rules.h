@@ -4,6 +4,9 @@
 
 #include "config/draft.h"
 
+// Leaves room to multiply a count of elements by their bytes and by a few copies.
+#define MAX_PRODUCT 0x1p56
+
 static inline bool is_given(const Draft *draft, const char *key) {
     return draft->given[key_index(key)];
 }
@@ -18,6 +21,12 @@ static inline const char *where(const Draft *draft, const char *key) {
 
 static inline void mark_derived(Draft *draft, const char *key, const char *rule) {
     draft->config->record->origins[key_index(key)].rule = rule;
+}
+
+// What lr_decay_iters is, if it is not given.
+static inline int64_t decay_span(const ScheduleConfig *schedule, int64_t steps) {
+    double fraction = schedule->lr_decay_fraction;
+    return fraction > 0 ? max_i64(1, (int64_t)((double)steps * fraction)) : steps;
 }
 
 // Sets an integer key, unless the value is beyond its range: then the key `blamed` is rejected.

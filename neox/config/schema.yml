@@ -53,6 +53,8 @@ choices:
   LauncherKind:
     works: [pdsh, openmpi, mvapich, slurm, jsrun]
     unsupported: [mpich, impi]
+  PackImpl:
+    works: [packed, pack_until_overflow, unpacked]
   CheckpointScale:
     works: [linear, log]
 
@@ -141,7 +143,8 @@ groups:
 
   training:
     seed: {type: int, default: 1234, min: 1, max: 4294967295, help: "Decides initial weights, data order and dropout."}
-    train_iters: {type: int, min: 1, max: 1e12, help: Optimizer steps. Required to read data.}
+    train_iters: {type: int, min: 1, max: 1e12, help: "Optimizer steps. Reading data requires it, or train_epochs."}
+    train_epochs: {type: int, min: 1, max: 1e9, help: "Passes over the training data, each in the same order. train_iters is derived once the data is read."}
     train_batch_size: {type: int, min: 1, max: 16777216, help: Samples in a step. Any two of the three batch keys give the third.}
     train_micro_batch_size_per_gpu: {type: int, min: 1, max: 16777216, help: Samples in one forward and backward pass.}
     gradient_accumulation_steps: {type: int, min: 1, max: 16777216, help: Micro-batches in a step; 1 unless the other two imply more.}
@@ -158,6 +161,17 @@ groups:
     train_data_weights: {type: float, shape: list, min: 1e-15, max: 1e15, help: One weight a dataset. All 1 if unset.}
     valid_data_weights: {type: float, shape: list, min: 1e-15, max: 1e15, help: One weight a dataset. All 1 if unset.}
     test_data_weights: {type: float, shape: list, min: 1e-15, max: 1e15, help: One weight a dataset. All 1 if unset.}
+    weight_by_num_documents: {type: bool, default: false, help: "Replaces the weights with p^alpha * (1 - p), where p is a dataset's share of the documents."}
+    weighted_sampler_alpha: {type: float, default: 1.0, min: 0, max: 16, help: That alpha.}
+    label_data_path: {type: text, help: "A dataset with a label for each token of data_path. The loss leaves out negative ones (-100)."}
+    train_label_data_paths: {type: text, shape: list, help: One such dataset for each of train_data_paths.}
+    valid_label_data_paths: {type: text, shape: list, help: One such dataset for each of valid_data_paths.}
+    test_label_data_paths: {type: text, shape: list, help: One such dataset for each of test_data_paths.}
+    eod_mask_loss: {type: bool, default: false, help: The loss leaves out the token that follows the end of a document.}
+    pack_impl: {type: PackImpl, default: packed, help: "A sample is a stretch of joined documents, as many whole ones as fit, or one."}
+    allow_chopped: {type: bool, default: true, help: "Unless packed: cut a document that is longer than a sample. false leaves it out."}
+    use_data_cache: {type: bool, default: true, help: "Keep the samples' order on disk, where that is possible."}
+    data_cache_path: {type: text, help: "The folder for that. If unset, only large orders are kept, in neox-cache beside the dataset."}
 
   tokenizer:
     tokenizer_type: {type: TokenizerType, default: GPT2BPETokenizer, help: The tokenizer that made the data.}
@@ -264,7 +278,7 @@ no_effect:
     [text_gen_type, maximum_tokens, prompt_end, temperature, top_p, top_k, recompute, num_samples,
      sample_input_file, sample_output_file, return_logits]
   They tune a feature that is refused when switched on:
-    [gmlp_attn_dim, weighted_sampler_alpha, allow_chopped, s3_chunk_size, eval_results_prefix,
+    [gmlp_attn_dim, s3_chunk_size, eval_results_prefix,
      dim_att, head_size, ffn_dim, mamba_selective_scan_fusion, mamba_causal_conv_fusion,
      mamba_inner_func_fusion, mamba_selective_fp32_params, mamba_use_bias_in_conv,
      mamba_use_bias_in_linears, moe_expert_interval, moe_top_k, moe_router_type, moe_lbl_in_fp32,
@@ -297,12 +311,6 @@ unsupported:
   Transformer Engine:
     {te_columnparallel: [], te_rowparallel: [], te_layernorm_mlp: [], te_mha: [], te_fp8_mha: []}
   8-bit Adam: {use_bnb_optimizer: []}
-  masking the loss:
-    {eod_mask_loss: [], train_label_data_paths: [], valid_label_data_paths: [],
-     test_label_data_paths: []}
-  counting in epochs: {train_epochs: []}
-  weighting datasets by size: {weight_by_num_documents: []}
-  another way of packing samples: {pack_impl: [packed]}
   curriculum learning: {curriculum_learning: [], data_efficiency: []}
   preference training:
     {train_impl: [normal], dataset_impl: [gpt2], precompute_model_name: [], serve_model_weights: [],

@@ -1,12 +1,13 @@
 #include "data/loader.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "data/blend.h"
-#include "data/dataset.h"
-#include "data/packing.h"
+#include "data/labels.h"
 
 enum {
     CHECKED_TOKENS = 1 << 27 // of each split, before the first step
@@ -18,15 +19,21 @@ static const char *const split_titles[SPLIT_COUNT] = {"training", "validation", 
 typedef struct {
     Packing *packings; // one for each of its datasets
     int64_t packing_count;
-    Blend blend; // if there are several
+    Blend blend;    // if there are several
+    int64_t period; // under train_epochs, the items that are replayed; otherwise 0
     SplitSize size;
     char *absence;
+    bool is_outline; // it is only measured: no tokens are read, and no order is built
 } Stream;
 
+typedef struct {
+    Dataset text, labels; // the second may be {0}
+} Source;
+
 struct Loader {
-    Dataset *datasets;
-    int64_t dataset_count;
-    int64_t seq_length;
+    Source *sources;
+    int64_t source_count;
+    int64_t vocabulary_size;
     Stream streams[SPLIT_COUNT];
 };
 
@@ -39,35 +46,79 @@ static int64_t samples_wanted(const TrainingConfig *training, Split split) {
     return overflows ? INT64_MAX : samples;
 }
 
-static DocumentRange measure_range(const Dataset *dataset, int64_t first, int64_t end) {
-    DocumentRange range = {dataset, first, end};
-    for (int64_t document = first; document < end; document++)
-        range.token_count += dataset_length(dataset, document);
-    return range;
+static DocumentRange measure_range(const Source *source, const Config *config, int64_t first,
+                                   int64_t end) {
+    return range_measure(&source->text, source->labels.prefix ? &source->labels : NULL, first, end,
+                         config->model.seq_length);
 }
 
-static bool fail_too_long(Split split, Error *error) {
+static bool blame(const Config *config, const char *key, Error *error) {
+    return fail_within(error, "%s (%s)", key, config_where(config, key));
+}
+
+typedef struct {
+    const char *key, *prefix;
+} Named;
+
+static const Source *open_source(Loader *loader, const Config *config, Named text, Named labels,
+                                 Error *error) {
+    Source *source = &loader->sources[loader->source_count++];
+    bool ok =
+        (dataset_open(&source->text, text.prefix, loader->vocabulary_size, error) ||
+         blame(config, text.key, error)) &&
+        (!labels.prefix || labels_open(&source->labels, labels.prefix, &source->text, error) ||
+         blame(config, labels.key, error));
+    return ok ? source : NULL;
+}
+
+static bool fail_too_long(const Config *config, Split split, Error *error) {
+    if (config->training.train_epochs)
+        return false;
     return fail_run(error, "%s; lower %s", error->message,
                     split == SPLIT_TRAIN ? "train_iters"
                                          : "eval_iters, or train_iters / eval_interval");
 }
 
+static void note_long_documents(const Config *config, Split split, const DocumentRange *range) {
+    if (config->data.pack_impl != PACK_IMPL_PACKED && range->long_count)
+        log_notice("%s of the %s %s documents in %s have over %s tokens (seq_length + 1), and %s",
+                   label_count(range->long_count).text, label_count(range->end - range->first).text,
+                   split_titles[split], range->dataset->prefix,
+                   label_count(config->model.seq_length + 1).text,
+                   config->data.allow_chopped ? "lose their ends" : "are left out");
+}
+
 // Adds one of the `range_count` ranges of a split to its stream.
 static bool add_range(Stream *stream, const Config *config, Split split, DocumentRange range,
                       int64_t range_count, int64_t wanted, Error *error) {
-    if (!dataset_check_ids(range.dataset, range.first, range.end, CHECKED_TOKENS / range_count,
-                           error))
+    int64_t budget = stream->is_outline ? 0 : CHECKED_TOKENS / range_count;
+    if (!dataset_check_ids(range.dataset, range.first, range.end, budget, error) ||
+        (range.labels && !labels_check(range.labels, range.first, range.end, budget, error)))
         return false;
+    note_long_documents(config, split, &range);
     if (!stream->packings)
         stream->packings = memory_new((size_t)range_count, sizeof *stream->packings);
     Packing *packing = &stream->packings[stream->packing_count++];
-    if (!packing_build(packing, range, config->model.seq_length, wanted,
-                       (uint32_t)config->training.seed, error))
-        return fail_too_long(split, error);
+    if (!(stream->is_outline ? packing_outline : packing_build)(
+            packing, range, config, config->training.train_epochs ? PACKING_ONE_EPOCH : wanted,
+            error))
+        return fail_too_long(config, split, error);
     stream->size.documents += range.end - range.first;
     stream->size.tokens += range.token_count;
     stream->size.samples += packing->sample_count;
+    stream->size.samples_per_epoch += packing->samples_per_epoch;
     return true;
+}
+
+// Why a range makes no sample, to follow "X has". The caller frees it.
+static char *describe_shortage(const Config *config, const DocumentRange *range) {
+    Label capacity = label_count(config->model.seq_length + 1);
+    if (config->data.pack_impl != PACK_IMPL_PACKED && range->long_count)
+        return string_format("no document of at most %s tokens (seq_length + 1); raise seq_length, "
+                             "or set allow_chopped (%s) to true",
+                             capacity.text, config_where(config, "allow_chopped"));
+    return string_format("%s tokens, too few for one sample of %s (seq_length + 1)",
+                         label_count(range->token_count).text, capacity.text);
 }
 
 // Part i is the documents [bounds[i], bounds[i + 1]). The first part absorbs the rounding.
@@ -101,102 +152,161 @@ static char *explain_part(const Config *config, Split split, DocumentRange range
 
 static bool open_part(Stream *stream, const Config *config, Split split, DocumentRange range,
                       Error *error) {
-    int64_t seq_length = config->model.seq_length;
-    if (range.token_count > seq_length)
+    if (range_makes_a_sample(&range, config))
         return add_range(stream, config, split, range, 1, samples_wanted(&config->training, split),
                          error);
     char *explanation = explain_part(config, split, range);
+    char *shortage = describe_shortage(config, &range);
     bool is_absent = split != SPLIT_TRAIN && range.first == range.end;
     if (is_absent)
         stream->absence =
             string_format("there is no %s data: %s", split_titles[split], explanation);
+    else if (range.long_count)
+        error_set(error, ERROR_INPUT, "the %s data has %s", split_titles[split], shortage);
     else
-        error_set(error, ERROR_INPUT,
-                  "the %s data has %s tokens, too few for one sample of %s (seq_length + 1): %s, "
-                  "or lower seq_length%s",
-                  split_titles[split], label_count(range.token_count).text,
-                  label_count(seq_length + 1).text, explanation,
+        error_set(error, ERROR_INPUT, "the %s data has %s: %s, or lower seq_length%s",
+                  split_titles[split], shortage, explanation,
                   split == SPLIT_TRAIN ? "" : ", or set eval_iters to 0");
+    free(shortage);
     free(explanation);
     return is_absent;
 }
 
-static bool open_data_path(Loader *loader, const Config *config, int split_count,
-                           int64_t vocabulary_size, Error *error) {
-    Dataset *dataset = &loader->datasets[loader->dataset_count++];
-    if (!dataset_open(dataset, config->data.data_path, vocabulary_size, error))
-        return fail_within(error, "data_path (%s)", config_where(config, "data_path"));
+static bool open_data_path(Loader *loader, const Config *config, int split_count, Error *error) {
+    const DataConfig *data = &config->data;
+    const Source *source = open_source(loader, config, (Named){"data_path", data->data_path},
+                                       (Named){"label_data_path", data->label_data_path}, error);
+    if (!source)
+        return false;
     int64_t bounds[SPLIT_COUNT + 1];
-    divide_documents(config->data.split, dataset->document_count, bounds);
+    divide_documents(data->split, source->text.document_count, bounds);
     for (int split = 0; split < split_count; split++)
         if (!open_part(&loader->streams[split], config, split,
-                       measure_range(dataset, bounds[split], bounds[split + 1]), error))
+                       measure_range(source, config, bounds[split], bounds[split + 1]), error))
             return false;
     return true;
 }
 
-static bool open_blend(Loader *loader, const Config *config, Split split, TextList paths,
-                       const double *weights, int64_t vocabulary_size, Error *error) {
-    Stream *stream = &loader->streams[split];
+static bool open_listed(Loader *loader, const Config *config, const PathLists *lists, int64_t index,
+                        DocumentRange *range, Error *error) {
+    Named labels = {lists->labels_key, lists->labels.count ? lists->labels.items[index] : NULL};
+    const Source *source = open_source(
+        loader, config, (Named){lists->paths_key, lists->paths.items[index]}, labels, error);
+    if (!source)
+        return false;
+    *range = measure_range(source, config, 0, source->text.document_count);
+    if (range_makes_a_sample(range, config))
+        return true;
+    char *shortage = describe_shortage(config, range);
+    error_set(error, ERROR_INPUT, "%s has %s%s", source->text.prefix, shortage,
+              range->long_count ? "" : "; add text to it, or lower seq_length");
+    free(shortage);
+    return blame(config, lists->paths_key, error);
+}
+
+static bool mix_ranges(Stream *stream, const Config *config, Split split,
+                       const DocumentRange *ranges, FloatList weights, Error *error) {
     int64_t wanted = samples_wanted(&config->training, split);
-    for (int64_t i = 0; i < paths.count; i++) {
-        Dataset *dataset = &loader->datasets[loader->dataset_count++];
-        if (!dataset_open(dataset, paths.items[i], vocabulary_size, error))
+    for (int64_t i = 0; i < weights.count; i++)
+        if (!add_range(stream, config, split, ranges[i], weights.count,
+                       blend_demand(weights.items, weights.count, i, wanted), error))
             return false;
-        DocumentRange range = measure_range(dataset, 0, dataset->document_count);
-        if (range.token_count <= loader->seq_length)
-            return fail_input(error,
-                              "%s has %s tokens, too few for one sample of %s (seq_length + 1); "
-                              "add text to it, or lower seq_length",
-                              dataset->prefix, label_count(range.token_count).text,
-                              label_count(loader->seq_length + 1).text);
-        if (!add_range(stream, config, split, range, paths.count,
-                       blend_demand(weights, paths.count, i, wanted), error))
-            return false;
-    }
-    return paths.count == 1 ||
-           blend_build(&stream->blend, weights, paths.count, stream->size.samples, error) ||
-           fail_too_long(split, error);
+    return weights.count == 1 || stream->is_outline ||
+           blend_build(&stream->blend, weights, stream->size.samples, ranges->dataset->prefix,
+                       &config->data, error) ||
+           fail_too_long(config, split, error);
 }
 
-static bool open_path_lists(Loader *loader, const Config *config, int split_count,
-                            int64_t vocabulary_size, Error *error) {
-    const DataConfig *data = &config->data;
-    const struct {
-        const char *key;
-        TextList paths;
-        FloatList weights;
-    } lists[SPLIT_COUNT] = {
-        {"train_data_paths", data->train_data_paths, data->train_data_weights},
-        {"valid_data_paths", data->valid_data_paths, data->valid_data_weights},
-        {"test_data_paths", data->test_data_paths, data->test_data_weights},
-    };
+static bool open_blend(Loader *loader, const Config *config, Split split, Error *error) {
+    PathLists lists = config_path_lists(&config->data, split);
+    int64_t count = lists.paths.count;
+    bool by_size = config->data.weight_by_num_documents, ok = true;
+    DocumentRange *ranges = memory_new((size_t)count, sizeof *ranges);
+    double *weights = memory_new((size_t)count, sizeof *weights);
+    for (int64_t i = 0; ok && i < count; i++) {
+        ok = open_listed(loader, config, &lists, i, &ranges[i], error);
+        weights[i] = by_size ? (double)ranges[i].end : lists.weights.items[i];
+    }
+    if (ok && by_size)
+        blend_weigh_by_size(weights, count, config->data.weighted_sampler_alpha);
+    ok = ok && (mix_ranges(&loader->streams[split], config, split, ranges,
+                           (FloatList){weights, count}, error) ||
+                blame(config, lists.paths_key, error));
+    free(ranges);
+    free(weights);
+    return ok;
+}
+
+static bool open_path_lists(Loader *loader, const Config *config, int split_count, Error *error) {
     for (int split = 0; split < split_count; split++)
-        if (!open_blend(loader, config, split, lists[split].paths, lists[split].weights.items,
-                        vocabulary_size, error))
-            return fail_within(error, "%s (%s)", lists[split].key,
-                               config_where(config, lists[split].key));
+        if (!open_blend(loader, config, split, error))
+            return false;
     return true;
 }
 
-Loader *loader_open(const Config *config, int64_t vocabulary_size, Error *error) {
+static void warn_of_unequal_sizes(const Stream *stream) {
+    const double tolerance = 1.1;
+    const Packing *largest = stream->packings;
+    for (int64_t i = 1; i < stream->packing_count; i++)
+        if (stream->packings[i].sample_count > largest->sample_count)
+            largest = &stream->packings[i];
+    int64_t share = stream->size.samples / stream->packing_count;
+    if ((double)largest->sample_count > tolerance * (double)(share + 1))
+        log_warning("train_epochs blends the datasets equally, so it reads only %s of the %s "
+                    "samples in %s; merge the datasets to read each sample once an epoch",
+                    label_count(share).text, label_count(largest->sample_count).text,
+                    largest->range.dataset->prefix);
+}
+
+// An epoch is whole batches, and as in GPT-NeoX it is one sample short for each dataset.
+static bool count_steps(Loader *loader, Config *config, Error *error) {
+    int64_t batch = config->training.train_batch_size;
+    for (Stream *stream = loader->streams; stream < loader->streams + SPLIT_COUNT; stream++)
+        stream->period = (stream->size.samples - stream->packing_count) / batch * batch;
+    const Stream *stream = &loader->streams[SPLIT_TRAIN];
+    if (!stream->period)
+        return fail_input(error,
+                          "%s: train_epochs needs an epoch of at least one batch, but the training "
+                          "data makes %" PRId64 " of its %" PRId64 " samples; lower "
+                          "train_batch_size or seq_length, or give train_iters instead",
+                          config_where(config, "train_epochs"),
+                          stream->size.samples - stream->packing_count, batch);
+    warn_of_unequal_sizes(stream);
+    return config_set_epoch_steps(config, stream->period / batch, error);
+}
+
+static Loader *open_loader(Config *config, int64_t vocabulary_size, bool is_outline, Error *error) {
     const DataConfig *data = &config->data;
     int64_t listed =
         data->train_data_paths.count + data->valid_data_paths.count + data->test_data_paths.count;
     Loader *loader = memory_new(1, sizeof *loader);
-    loader->datasets = memory_new(data->data_path ? 1 : (size_t)listed, sizeof *loader->datasets);
-    loader->seq_length = config->model.seq_length;
+    loader->sources = memory_new(data->data_path ? 1 : (size_t)listed, sizeof *loader->sources);
+    loader->vocabulary_size = vocabulary_size;
 
-    int split_count = config->training.eval_iters > 0 ? SPLIT_COUNT : 1;
+    loader->streams[SPLIT_TRAIN].is_outline = is_outline;
+    int split_count = config->training.eval_iters > 0 && !is_outline ? SPLIT_COUNT : 1;
     for (int split = split_count; split < SPLIT_COUNT; split++)
         loader->streams[split].absence =
             string_format("there is no %s data: eval_iters is 0 (%s)", split_titles[split],
                           config_where(config, "eval_iters"));
-    if (data->data_path ? open_data_path(loader, config, split_count, vocabulary_size, error)
-                        : open_path_lists(loader, config, split_count, vocabulary_size, error))
+    if ((data->data_path ? open_data_path : open_path_lists)(loader, config, split_count, error) &&
+        (!config->training.train_epochs || count_steps(loader, config, error)))
         return loader;
     loader_close(loader);
     return NULL;
+}
+
+Loader *loader_open(Config *config, int64_t vocabulary_size, Error *error) {
+    return open_loader(config, vocabulary_size, false, error);
+}
+
+bool loader_measure(Config *config, SplitSize *size, Error *error) {
+    Loader *loader = open_loader(config, INT32_MAX, true, error);
+    if (!loader)
+        return false;
+    *size = loader_size(loader, SPLIT_TRAIN);
+    loader_close(loader);
+    return true;
 }
 
 void loader_close(Loader *loader) {
@@ -209,9 +319,11 @@ void loader_close(Loader *loader) {
         blend_free(&stream->blend);
         free(stream->absence);
     }
-    for (int64_t i = 0; i < loader->dataset_count; i++)
-        dataset_close(&loader->datasets[i]);
-    free(loader->datasets);
+    for (int64_t i = 0; i < loader->source_count; i++) {
+        dataset_close(&loader->sources[i].text);
+        dataset_close(&loader->sources[i].labels);
+    }
+    free(loader->sources);
     free(loader);
 }
 
@@ -227,15 +339,17 @@ SplitSize loader_size(const Loader *loader, Split split) {
     return loader->streams[split].size;
 }
 
-bool loader_read(const Loader *loader, Split split, int64_t first_item, int64_t count, int32_t *ids,
-                 Error *error) {
+bool loader_read(const Loader *loader, Split split, int64_t item, Sample *sample, Error *error) {
     const Stream *stream = &loader->streams[split];
-    for (int64_t i = 0; i < count; i++) {
-        BlendPick pick = stream->packing_count > 1 ? blend_pick(&stream->blend, first_item + i)
-                                                   : (BlendPick){0, first_item + i};
-        if (!packing_read(&stream->packings[pick.source], pick.item,
-                          ids + i * (loader->seq_length + 1), error))
-            return false;
-    }
-    return true;
+    if (stream->period)
+        item %= stream->period;
+    BlendPick pick =
+        stream->packing_count > 1 ? blend_pick(&stream->blend, item) : (BlendPick){0, item};
+    return packing_read(&stream->packings[pick.source], pick.item, sample, error);
+}
+
+void sample_mask_after_eod(Sample *sample, int32_t eod) {
+    for (int64_t i = 1; i < sample->length; i++)
+        if (sample->ids[i - 1] == eod)
+            sample->labels[i] = LABEL_MASKED;
 }

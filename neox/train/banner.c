@@ -86,10 +86,10 @@ static void print_data(const Config *config, const Loader *loader) {
              label_count(training->gradient_accumulation_steps).text,
              label_count(training->train_micro_batch_size_per_gpu).text);
     SplitSize size = loader_size(loader, SPLIT_TRAIN);
-    int64_t tokens = training->train_iters * training->train_batch_size * length;
+    double samples = (double)training->train_iters * (double)training->train_batch_size;
     log_info("  data       %s training tokens in %s documents; %s steps make %.3g epochs",
              label_count(size.tokens).text, label_count(size.documents).text,
-             label_count(training->train_iters).text, (double)tokens / size.tokens);
+             label_count(training->train_iters).text, samples / size.samples_per_epoch);
 }
 
 static void print_origin(const Config *config, const Origin *origin) {

@@ -10,17 +10,19 @@ bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t 
                      config->model.seq_length,
                      comm->groups[GROUP_DATA],
                      eod,
+                     config->data.eod_mask_loss,
                      .index = -1};
     int64_t tokens = batch->micro_batches * batch->samples * batch->length;
-    int64_t bytes =
-        batch->micro_batches * sizeof(int64_t) + (3 * tokens + batch->length + 1) * sizeof(int32_t);
+    int64_t bytes = batch->micro_batches * sizeof(int64_t) +
+                    (3 * tokens + 2 * (batch->length + 1)) * sizeof(int32_t);
     batch->first_tokens = backend_allocate_staging(comm->backend, bytes, error);
     if (!batch->first_tokens)
         return false;
     batch->ids = (int32_t *)(batch->first_tokens + batch->micro_batches);
     batch->labels = batch->ids + tokens;
     batch->document_starts = batch->labels + tokens;
-    batch->item = batch->document_starts + tokens;
+    batch->item.ids = batch->document_starts + tokens;
+    batch->item.labels = batch->item.ids + batch->length + 1;
     return true;
 }
 
@@ -39,10 +41,12 @@ bool batch_read(Batch *batch, const Loader *loader, Split split, int64_t index, 
         int64_t turn = (index * batch->micro_batches + micro) * batch->data.size + batch->data.rank;
         batch->first_tokens[micro] = turn * batch->samples * length;
         for (int64_t sample = 0; sample < batch->samples; sample++, filled += length) {
-            if (!loader_read(loader, split, turn * batch->samples + sample, 1, batch->item, error))
+            if (!loader_read(loader, split, turn * batch->samples + sample, &batch->item, error))
                 return false;
-            memcpy(batch->ids + filled, batch->item, length * sizeof(int32_t));
-            memcpy(batch->labels + filled, batch->item + 1, length * sizeof(int32_t));
+            if (batch->masks_eod)
+                sample_mask_after_eod(&batch->item, batch->eod);
+            memcpy(batch->ids + filled, batch->item.ids, length * sizeof(int32_t));
+            memcpy(batch->labels + filled, batch->item.labels + 1, length * sizeof(int32_t));
         }
     }
     batch->counted = 0;

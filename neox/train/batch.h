@@ -10,12 +10,13 @@ typedef struct {
     int64_t micro_batches, samples, length; // `samples` is of one micro-batch
     Group data;
     int32_t eod;
+    bool masks_eod;
     int32_t *ids, *labels, *document_starts; // [micro_batches * samples, length]
     int64_t *first_tokens; // for each micro-batch, how many tokens of its split come before it
     int64_t counted;       // labels that are not masked
     Split split;
     int64_t index; // which of the split's batches it holds, or -1
-    int32_t *item; // room for one sample as the loader gives it
+    Sample item;   // room for one sample as the loader gives it
 } Batch;
 
 bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t eod, Error *error);

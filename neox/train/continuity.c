@@ -18,7 +18,9 @@ static const char *const course_keys[] = {
     "optimizer.params.betas", "optimizer.params.eps", "optimizer.params.adam_w_mode",
     "rms_norm_epsilon", "scalenorm_epsilon", "attention_config", "sliding_window_width",
     "reset_attention_mask", "apply_query_key_layer_scaling", "z_loss", "rope_scaling.rope_type",
-    "rope_scaling.factor", "sparsity_config.block", NULL};
+    "rope_scaling.factor", "sparsity_config.block", "weight_by_num_documents",
+    "weighted_sampler_alpha", "label_data_path", "train_label_data_paths", "eod_mask_loss",
+    "pack_impl", "allow_chopped", "train_epochs", NULL};
 // clang-format on
 
 static bool require_same(const Config *config, const Config *stored, const char *const *keys,

@@ -19,6 +19,6 @@ bool evaluation_run(Engine *engine, const Loader *loader, Batch *batch, Split sp
         report->samples += consumed.samples;
         report->tokens += consumed.tokens;
     }
-    report->loss = loss_sum / report->tokens;
+    report->loss = loss_sum / max_i64(report->tokens, 1);
     return true;
 }
