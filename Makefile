@@ -40,6 +40,13 @@ SOURCES := $(filter-out neox/cli/% neox/config/generator/% neox/backend/cuda/% n
 OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard neox/cli/*.c))
 
+# Files that the executable carries. Each becomes a list of bytes, for a C file to include.
+CARRIED := $(wildcard neox/report/page.css neox/report/page.js neox/cli/completion.*sh)
+GENERATED_HEADERS += $(CARRIED:neox/%=$(BUILD)/generated/%.inc)
+$(BUILD)/generated/%.inc: neox/%
+	@mkdir -p $(@D)
+	od -An -v -to1 $< | sed "s/[0-7]\{3\}/'\\\\&',/g" > $@
+
 include neox/config/rules.mk
 include neox/backend/cpu/rules.mk
 include neox/backend/cuda/rules.mk

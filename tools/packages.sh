@@ -34,6 +34,7 @@ simulator g++            program  g++
 peers   dict-gcide       file     /usr/share/dictd/gcide.dict.dz
 peers   g++              program  g++
 peers   python3-dev      python_header
+browser chromium         program  chromium
 lint    clang-format     program  clang-format
 lint    clang-tidy       program  clang-tidy
 lint    libomp-dev       package  libomp-dev

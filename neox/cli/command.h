@@ -72,6 +72,7 @@ extern const Command config_command;
 extern const Command export_command;
 extern const Command inspect_checkpoint_command;
 extern const Command preprocess_data_command;
+extern const Command report_command;
 extern const Command selftest_command;
 extern const Command train_command;
 

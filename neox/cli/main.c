@@ -14,6 +14,7 @@ static const Command *const commands[] = {
     &config_command,
     &batch_command,
     &export_command,
+    &report_command,
     &selftest_command,
     &preprocess_data_command,
     &inspect_checkpoint_command,

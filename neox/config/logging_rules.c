@@ -37,6 +37,6 @@ void check_logging(Draft *draft, ConfigPurpose purpose) {
     check_profile(draft, purpose);
     if (wants_wandb(draft) && !draft->is_stored)
         log_notice("neox sends nothing to Weights & Biases itself; %supload the run with "
-                   "`wandb sync --project PROJECT TENSORBOARD_DIR`",
+                   "`wandb sync --sync-tensorboard TENSORBOARD_DIR` (wandb 0.29 or older)",
                    draft->config->logging.tensorboard_dir ? "" : "set tensorboard_dir, and ");
 }

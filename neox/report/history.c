@@ -1,0 +1,186 @@
+#include "report/history.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/text_stream.h"
+#include "report/metrics.h"
+
+enum {
+    LONGEST_LINE = 1 << 20,
+    LARGEST_DESCRIPTION = 64 << 20,
+    MOST_LINES = 5000000, // a page of more would be too large for a browser
+};
+
+typedef struct {
+    History *history;
+    const char *path;
+    int64_t line;
+} Reader;
+
+// Room for one more. The capacity is the count, rounded up to a power of two.
+static void *make_room(void *items, size_t count, size_t size) {
+    return count & (count - 1) ? items : memory_resize(items, count ? 2 * count : 1, size);
+}
+
+static bool read_number(const json_t *object, const char *key, double *number, Error *error) {
+    const json_t *value = json_object_get(object, key);
+    *number = json_is_number(value) ? json_number_value(value) : NAN;
+    return !value || json_is_null(value) || json_is_number(value) ||
+           fail_input(error, "%s is not a number or null; correct the line, or delete it", key);
+}
+
+// In logs that were joined by hand, a step comes again where a run was resumed.
+static void forget_from(Reader *reader, int64_t step) {
+    History *history = reader->history;
+    size_t before = history->step_count;
+    while (history->step_count && history->steps[history->step_count - 1].step >= step)
+        history->step_count--;
+    if (history->step_count == before)
+        return;
+    while (history->evaluation_count &&
+           history->evaluations[history->evaluation_count - 1].step >= step)
+        history->evaluation_count--;
+    log_notice("%s:%" PRId64 ": the run goes back to step %" PRId64
+               "; what earlier lines say from there on is left out",
+               reader->path, reader->line, step);
+}
+
+static bool add_step(Reader *reader, const json_t *object, int64_t step, Error *error) {
+    StepReport report = {step, .skipped = json_is_true(json_object_get(object, "skipped"))};
+    if (!read_number(object, "loss", &report.loss, error) ||
+        !read_number(object, "lr", &report.learning_rate, error) ||
+        !read_number(object, "grad_norm", &report.gradient_norm, error) ||
+        !read_number(object, "tokens_per_sec", &report.tokens_per_second, error))
+        return false;
+    forget_from(reader, step);
+    History *history = reader->history;
+    history->steps = make_room(history->steps, history->step_count, sizeof report);
+    history->steps[history->step_count++] = report;
+    return true;
+}
+
+static bool add_evaluation(History *history, const json_t *object, EvaluationReport report,
+                           Error *error) {
+    size_t count = history->evaluation_count;
+    if (count && history->evaluations[count - 1].step > report.step)
+        return fail_input(error, "this evaluation follows one of a later step; sort the lines");
+    if (!read_number(object, "loss", &report.loss, error))
+        return false;
+    history->evaluations = make_room(history->evaluations, count, sizeof report);
+    history->evaluations[history->evaluation_count++] = report;
+    return true;
+}
+
+static bool add_object(Reader *reader, const json_t *object, Error *error) {
+    const char *event = json_string_value(json_object_get(object, "event"));
+    const json_t *number = json_object_get(object, "step");
+    double step = json_is_number(number) ? json_number_value(number) : -1;
+    if (!event)
+        return fail_input(error, "it has no \"event\", so it is not a line of neox's metrics");
+    bool is_step = strcmp(event, "train") == 0, is_test = strcmp(event, "test") == 0;
+    if (!is_step && !is_test && strcmp(event, "validation") != 0)
+        return true;
+    if (step < 0 || step > 1e15 || step != floor(step))
+        return fail_input(error, "step is not a whole number; correct the line, or delete it");
+    if (is_step)
+        return add_step(reader, object, (int64_t)step, error);
+    return add_evaluation(reader->history, object,
+                          (EvaluationReport){is_test ? "test" : "validation", (int64_t)step},
+                          error);
+}
+
+static bool add_line(Reader *reader, const char *line, size_t length, bool ended, Error *error) {
+    if (++reader->line > MOST_LINES)
+        return fail_input(error, "a report takes at most %s lines of a run; give a part of it",
+                          label_count(MOST_LINES).text);
+    if (strspn(line, " \t") >= length)
+        return true;
+    json_error_t problem;
+    json_t *object = json_loadb(line, length, JSON_DECODE_INT_AS_REAL, &problem);
+    if (!object)
+        return (!ended && line[0] == '{') ||
+               fail_input(error, "it is not JSON (%s); correct the line, or delete it",
+                          problem.text);
+    bool ok = add_object(reader, object, error);
+    json_decref(object);
+    return ok;
+}
+
+// Leaves in `text` what follows its last line break.
+static bool add_whole_lines(Reader *reader, Text *text, Error *error) {
+    size_t used = 0;
+    for (const char *end;
+         used < text->length && (end = memchr(text->data + used, '\n', text->length - used));
+         used = end + 1 - text->data)
+        if (!add_line(reader, text->data + used, end - text->data - used, true, error))
+            return false;
+    if (used > 0)
+        memmove(text->data, text->data + used, text->length - used + 1);
+    text->length -= used;
+    if (text->length <= LONGEST_LINE)
+        return true;
+    reader->line++;
+    return fail_input(error, "it is longer than 1 MiB, so it is not a line of neox's metrics");
+}
+
+static bool read_lines(const char *path, History *history, Error *error) {
+    TextStream *stream = text_stream_open(path, error);
+    if (!stream)
+        return false;
+    Reader reader = {history, path};
+    Text text = {0};
+    bool ok = true;
+    while (ok && !text_stream_ended(stream))
+        ok = text_stream_read(stream, &text, error) && add_whole_lines(&reader, &text, error);
+    ok = ok && (text.length == 0 || add_line(&reader, text.data, text.length, false, error));
+    text_free(&text);
+    text_stream_close(stream);
+    return ok || fail_within(error, "%s:%" PRId64, path, max_i64(reader.line, 1));
+}
+
+static bool read_description(const char *path, History *history, Error *error) {
+    Text text = {0};
+    if (!text_stream_read_file(path, LARGEST_DESCRIPTION, &text, error)) {
+        text_free(&text);
+        return false;
+    }
+    json_error_t problem;
+    history->description = json_loadb(text.length ? text.data : "", text.length, 0, &problem);
+    text_free(&text);
+    return history->description ||
+           fail_input(error, "%s:%d: it is not JSON (%s); a report can do without the file", path,
+                      problem.line, problem.text);
+}
+
+static bool read_files(const char *path, History *history, Error *error) {
+    char *description = metrics_description_path(path);
+    bool ok = read_lines(path, history, error) &&
+              (!path_exists(description) || read_description(description, history, error));
+    free(description);
+    return ok && (history->step_count || history->evaluation_count ||
+                  fail_input(error, "%s has no steps yet", path));
+}
+
+bool history_read(const char *path, History *history, Error *error) {
+    *history = (History){0};
+    if (!path_is_folder(path))
+        return read_files(path, history, error);
+    char *file = string_format("%s/metrics.jsonl", path);
+    bool ok = path_exists(file)
+                  ? read_files(file, history, error)
+                  : fail_input(error, "%s has no metrics.jsonl; give a run's log_dir", path);
+    free(file);
+    return ok;
+}
+
+void history_free(History *history) {
+    free(history->steps);
+    free(history->evaluations);
+    json_decref(history->description);
+    *history = (History){0};
+}
