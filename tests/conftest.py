@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from harness import BUILD, ROOT
 
-pytest.register_assert_rewrite("training", "layouts")
+pytest.register_assert_rewrite("training", "layouts", "inference")
 from training import Run, make_corpus  # noqa: E402
 
 

@@ -23,4 +23,6 @@ run "$build/neox" preprocess_data --tokenizer-type CharLevelTokenizer --append-e
     --output-prefix "$demo/corpus" --input "$corpus"
 run "$build/neox" train configs/demo.yml --set "data_path=$demo/corpus_text_document" \
     --set "save=$demo/checkpoints" --set "log_dir=$demo/logs" "$@"
+run "$build/neox" generate --load "$demo/checkpoints" --prompt 'The ' --maximum-tokens 100 \
+    --temperature 0.8 --top-p 0.9
 printf '\nTo look at the model: tools/inspect_checkpoint %s\n' "$demo/checkpoints" >&2

@@ -27,6 +27,7 @@ typedef struct {
     const char *help;
     bool required;
     const char *alias; // "-d"
+    const char *key;   // of the config, that its values go to; for a switch, "KEY=VALUE"
 } Flag;
 
 typedef struct Command Command;
@@ -69,7 +70,9 @@ bool flag_choice(const Arguments *arguments, const char *name, const char *const
 
 extern const Command batch_command;
 extern const Command config_command;
+extern const Command eval_command;
 extern const Command export_command;
+extern const Command generate_command;
 extern const Command inspect_checkpoint_command;
 extern const Command preprocess_data_command;
 extern const Command report_command;

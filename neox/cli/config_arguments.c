@@ -18,31 +18,44 @@ static int count_gpus(void) {
     return count;
 }
 
-// "KEY='VALUE'", so that YAML takes the value as it is. The caller frees it.
-static char *quote_override(const char *key, const char *value) {
-    Text override = {0};
-    text_printf(&override, "%s='", key);
+// So that YAML takes the value as it is.
+static void append_quoted(Text *yaml, const char *value) {
+    text_printf(yaml, "'");
     for (; *value; value++)
-        text_printf(&override, *value == '\'' ? "'%c" : "%c", *value);
-    text_printf(&override, "'");
+        text_printf(yaml, *value == '\'' ? "'%c" : "%c", *value);
+    text_printf(yaml, "'");
+}
+
+// "KEY=VALUE" for a flag that has been given. The caller frees it.
+static char *override_for(const Flag *flag, Words values) {
+    Text override = {0};
+    text_printf(&override, flag->kind == FLAG_SWITCH ? "%s" : "%s=", flag->key);
+    if (flag->kind == FLAG_VALUE)
+        append_quoted(&override, values.items[values.count - 1]);
+    for (size_t i = 0; flag->kind == FLAG_REPEATED && i < values.count; i++) {
+        text_printf(&override, i == 0 ? "[" : ", ");
+        append_quoted(&override, values.items[i]);
+        text_printf(&override, "%s", i + 1 < values.count ? "" : "]");
+    }
     return override.data;
 }
 
 bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
                            Error *error) {
-    static const char *const key_flags[] = {"--iteration", "--hostfile"};
     Words assignments = flag_words(arguments, "--set");
-    const char **overrides = memory_new(assignments.count + COUNT_OF(key_flags), sizeof *overrides);
+    const char **overrides = memory_new(arguments->words.count, sizeof *overrides);
     size_t count = 0;
     for (; count < assignments.count; count++)
         overrides[count] = assignments.items[count];
-    for (size_t i = 0; i < COUNT_OF(key_flags); i++)
-        if (flag_given(arguments, key_flags[i]))
-            overrides[count++] =
-                quote_override(key_flags[i] + 2, flag_text(arguments, key_flags[i]));
+    for (const Flag *flag = arguments->command->flags; flag->name; flag++)
+        if (flag->key && flag_given(arguments, flag->name))
+            overrides[count++] = override_for(flag, flag_words(arguments, flag->name));
     ConfigSources sources = {
         arguments->operands.items,          arguments->operands.count,         overrides, count,
         flag_text(arguments, "--conf-dir"), {job_launched_ranks(), count_gpus}};
+    // A prompt or two is no work for every GPU of a machine, so generation must ask for them.
+    if (purpose == CONFIG_FOR_GENERATE)
+        sources.machine.count_gpus = NULL;
     sources.find_parent = pretrained_find_parent;
     bool ok = config_load(&sources, purpose, config, error);
     while (count > assignments.count)

@@ -10,11 +10,16 @@
 #define CONFIG_FLAGS                                                                               \
     {"--set", FLAG_REPEATED, "KEY=VALUE", "override a key; KEY may be dotted, VALUE is YAML"},     \
     {"--conf-dir", FLAG_VALUE, "DIR", "the folder that holds the CONFIG files", .alias = "-d"},    \
-    {"--hostfile", FLAG_VALUE, "FILE", "the machines to train on", .alias = "-H"},                 \
-    {"--iteration", FLAG_VALUE, "N", "load the checkpoint of step N instead of the latest"}
+    {"--hostfile", FLAG_VALUE, "FILE", "the machines to run on", .alias = "-H",                    \
+     .key = "hostfile"},                                                                           \
+    {"--iteration", FLAG_VALUE, "N", "load the checkpoint of step N instead of the latest",        \
+     .key = "iteration"}
+#define LOAD_FLAG                                                                                  \
+    {"--load", FLAG_VALUE, "MODEL", "a checkpoint, a Hugging Face folder, or hf:OWNER/NAME",        \
+     .key = "load"}
 // clang-format on
 
-// config_load on the operands and the flags above.
+// config_load on the operands, the flags above, and every flag that has a key.
 bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
                            Error *error);
 

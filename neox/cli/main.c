@@ -11,6 +11,8 @@
 
 static const Command *const commands[] = {
     &train_command,
+    &eval_command,
+    &generate_command,
     &config_command,
     &batch_command,
     &export_command,

@@ -36,9 +36,11 @@ typedef struct {
 
 // Decides which keys are required.
 typedef enum {
-    CONFIG_FOR_SHOW,  // the model's shape
-    CONFIG_FOR_BATCH, // seq_length, train_iters, a batch size and data
-    CONFIG_FOR_TRAIN, // all of those, an optimizer and the tokenizer's files
+    CONFIG_FOR_SHOW,     // the model's shape
+    CONFIG_FOR_BATCH,    // seq_length, train_iters, a batch size and data
+    CONFIG_FOR_TRAIN,    // all of those, an optimizer and the tokenizer's files
+    CONFIG_FOR_EVAL,     // `load`, and data or tasks
+    CONFIG_FOR_GENERATE, // `load`
 } ConfigPurpose;
 
 // The error lists every problem found. Keys that have no effect here are named in one notice.
@@ -88,6 +90,9 @@ typedef struct {
 } PathLists;
 
 PathLists config_path_lists(const DataConfig *data, int split); // training, validation, test
+
+// Whether `neox eval` has a loss to measure.
+bool config_has_held_out_data(const Config *config);
 
 // Reads `split` as the shares of training, validation and test, which it does not normalize.
 // False if it is malformed or all zero, which that of a loaded config never is.

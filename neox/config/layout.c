@@ -160,7 +160,7 @@ void derive_layout(Draft *draft, ConfigPurpose purpose) {
     const char *ranks_origin = derive_placement(draft, purpose);
     int64_t data =
         ranks_origin && parallel->global_num_gpus ? check_layout(draft, ranks_origin) : 0;
-    if (data)
+    if (data && purpose_reads_batches(draft, purpose))
         derive_batch(draft, data);
     if (parallel->zero_stage == 0)
         note_unused(draft, "zero_optimization.mics_shard_size");

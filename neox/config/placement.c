@@ -132,7 +132,7 @@ static void filter_hosts(Draft *draft, HostList *hosts, ConfigPurpose purpose) {
         draft_reject(draft, "exclude", "remove it, or include (%s)", where(draft, "include"));
     else if (launch->launcher == LAUNCHER_KIND_JSRUN)
         draft_reject(draft, key, "jsrun chooses its own hosts; remove it, and give num_nodes");
-    else if (!hosts->items[0].name && purpose == CONFIG_FOR_TRAIN)
+    else if (!hosts->items[0].name && purpose_starts_ranks(purpose))
         draft_reject(draft, key,
                      "it needs a hostfile or an allocation to choose from; give srun's own "
                      "--nodelist or --exclude in launcher_args");
@@ -246,7 +246,7 @@ const char *derive_placement(Draft *draft, ConfigPurpose purpose) {
 
     if (parallel->global_num_gpus)
         keep_first_ranks(hosts, parallel->global_num_gpus);
-    if (purpose == CONFIG_FOR_TRAIN) {
+    if (purpose_starts_ranks(purpose)) {
         check_startable(draft, hosts, source);
         warn_of_idle_nodes(hosts);
     }

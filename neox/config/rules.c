@@ -32,6 +32,10 @@ static void require(Draft *draft, const char *key) {
 }
 
 static void require_keys(Draft *draft, ConfigPurpose purpose) {
+    if (purpose_only_runs(purpose) && !is_given(draft, "load")) {
+        draft_reject(draft, "load", "name the model there, or with --load");
+        return;
+    }
     if (purpose != CONFIG_FOR_BATCH) {
         require(draft, "num_layers");
         require(draft, "hidden_size");
@@ -43,6 +47,8 @@ static void require_keys(Draft *draft, ConfigPurpose purpose) {
     if (purpose == CONFIG_FOR_SHOW)
         return;
     require(draft, "seq_length");
+    if (!purpose_reads_batches(draft, purpose))
+        return;
     if (!is_given(draft, "train_epochs"))
         require(draft, "train_iters");
     if (!is_given(draft, "train_batch_size") && !is_given(draft, "train_micro_batch_size_per_gpu"))
@@ -188,4 +194,5 @@ void apply_rules(Draft *draft, ConfigPurpose purpose) {
     derive_precision(draft);
     check_checkpoints(draft, purpose);
     check_logging(draft, purpose);
+    check_inference(draft, purpose);
 }

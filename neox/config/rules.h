@@ -29,12 +29,27 @@ static inline int64_t decay_span(const ScheduleConfig *schedule, int64_t steps) 
     return fraction > 0 ? max_i64(1, (int64_t)((double)steps * fraction)) : steps;
 }
 
+// Whether the command runs a model that it does not train.
+static inline bool purpose_only_runs(ConfigPurpose purpose) {
+    return purpose == CONFIG_FOR_EVAL || purpose == CONFIG_FOR_GENERATE;
+}
+
+static inline bool purpose_starts_ranks(ConfigPurpose purpose) {
+    return purpose == CONFIG_FOR_TRAIN || purpose_only_runs(purpose);
+}
+
+static inline bool purpose_reads_batches(const Draft *draft, ConfigPurpose purpose) {
+    return !purpose_only_runs(purpose) ||
+           (purpose == CONFIG_FOR_EVAL && config_has_held_out_data(draft->config));
+}
+
 // Sets an integer key, unless the value is beyond its range: then the key `blamed` is rejected.
 void derive(Draft *draft, const char *key, int64_t value, const char *rule, const char *blamed);
 
 // For a key that works, but that the rest of this config leaves with nothing to do.
 void note_unused(Draft *draft, const char *key);
 
+void check_inference(Draft *draft, ConfigPurpose purpose);
 void check_logging(Draft *draft, ConfigPurpose purpose);
 void derive_model(Draft *draft);
 void derive_data(Draft *draft);

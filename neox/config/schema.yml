@@ -55,6 +55,10 @@ choices:
     unsupported: [mpich, impi]
   PackImpl:
     works: [packed, pack_until_overflow, unpacked]
+  GenerationMode:
+    works: [unconditional, input-file, interactive]
+    identifiers: {input-file: INPUT_FILE}
+    unsupported: [precompute]
   CheckpointScale:
     works: [linear, log]
 
@@ -230,6 +234,22 @@ groups:
     no_load_optim: {type: bool, default: false, help: Load without the optimizer's state.}
     iteration: {type: int, default: -1, min: -1, max: 1e12, help: The step to load; -1 is the latest.}
 
+  inference:
+    text_gen_type: {type: GenerationMode, default: unconditional, help: Where `neox generate` gets its prompts. input-file if only sample_input_file is set.}
+    maximum_tokens: {type: int, default: 64, min: 1, max: 16777216, help: The most new tokens in a sample. With its prompt it never exceeds seq_length.}
+    temperature: {type: float, default: 0.0, min: 0, max: 1e6, help: "Divides the logits. If it and the next two are all 0, the likeliest token is taken."}
+    top_k: {type: int, default: 0, min: 0, max: 16777216, help: Draw only from this many of the likeliest tokens; 0 for all.}
+    top_p: {type: float, default: 0.0, min: 0, max: 1, help: Draw only from the fewest likeliest tokens whose probability exceeds this; 0 for all.}
+    num_samples: {type: int, default: 1, min: 1, max: 1000000, help: "Unconditional samples, or samples of each `--prompt`."}
+    sample_input_file: {type: text, help: A text file of prompts.}
+    prompt_end: {type: text, help: "What ends a prompt, in that file or at the keyboard. A newline if unset."}
+    sample_output_file: {type: text, default: samples.txt, help: "Where samples go, as JSON lines. With `--prompt` or interactively, only if it is set."}
+    return_logits: {type: bool, default: false, help: Add the logits of every draw to that file.}
+    recompute: {type: bool, default: false, help: Read the whole text again for each token instead of caching keys and values.}
+    inference_batch_size: {type: int, default: 16, min: 1, max: 4096, help: Samples or questions under way at once on each data-parallel rank.}
+    eval_tasks: {type: text, shape: list, help: JSON Lines files of questions for `neox eval`.}
+    eval_results_prefix: {type: text, help: Goes before the name of the file that `neox eval` writes its results to.}
+
   logging:
     log_dir: {type: text, help: The folder that metrics.jsonl goes in.}
     log_interval: {type: int, default: 100, min: 1, max: 1e12, help: Steps between progress lines.}
@@ -274,11 +294,8 @@ no_effect:
     [log_grad_norm, log_param_norm, log_grad_pct_zeros, log_optimizer_states, char_level_ppl,
      log_gradient_noise_scale, gradient_noise_scale_n_batches, gradient_noise_scale_cpu_offload,
      profile_backward, memory_profiling, memory_profiling_path]
-  They are for generating text:
-    [text_gen_type, maximum_tokens, prompt_end, temperature, top_p, top_k, recompute, num_samples,
-     sample_input_file, sample_output_file, return_logits]
   They tune a feature that is refused when switched on:
-    [gmlp_attn_dim, s3_chunk_size, eval_results_prefix,
+    [gmlp_attn_dim, s3_chunk_size,
      dim_att, head_size, ffn_dim, mamba_selective_scan_fusion, mamba_causal_conv_fusion,
      mamba_inner_func_fusion, mamba_selective_fp32_params, mamba_use_bias_in_conv,
      mamba_use_bias_in_linears, moe_expert_interval, moe_top_k, moe_router_type, moe_lbl_in_fp32,
@@ -319,7 +336,6 @@ unsupported:
      pos_train_label_data_paths: [], pos_valid_label_data_paths: [], pos_test_label_data_paths: [],
      neg_train_label_data_paths: [], neg_valid_label_data_paths: [], neg_test_label_data_paths: [],
      train_reward_data_paths: [], valid_reward_data_paths: [], test_reward_data_paths: []}
-  the evaluation harness: {eval_tasks: []}
   uploading checkpoints: {s3_path: []}
   this DeepSpeed feature:
     {scheduler: [], amp: [], autotuning: [], elasticity: [], compression_training: []}

@@ -75,7 +75,8 @@ static bool read_number(Draft *draft, const Key *key, const Node *node, void *el
 static bool read_text(Draft *draft, const Key *key, const Node *node, const char **element) {
     if (!node->text[0])
         return reject_element(draft, key, node, NULL);
-    for (const char *letter = node->text; *letter; letter++)
+    bool is_path_like = strcmp(key->name, "prompt_end") != 0;
+    for (const char *letter = node->text; is_path_like && *letter; letter++)
         if (iscntrl((unsigned char)*letter))
             return reject_element(draft, key, node,
                                   "holds a control character (is a backslash in double quotes?)");

@@ -111,10 +111,28 @@ char *launch_describe(const CommandLine *command) {
     return line.data;
 }
 
+// A launcher will not read a terminal from outside its session, so a process that stays inside
+// copies the input to a pipe.
+static int relay_input(void) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return STDIN_FILENO;
+    if (fork() != 0)
+        return ends[0];
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close(ends[0]);
+    char bytes[4096];
+    for (ssize_t count; (count = read(STDIN_FILENO, bytes, sizeof bytes)) > 0;)
+        if (write(ends[1], bytes, count) != count)
+            break;
+    _exit(0);
+}
+
 // mpirun answers SIGINT and SIGTERM by killing the ranks unsaved. So it gets a session of its own,
 // out of Ctrl-C's reach, and never sees the SIGTERM that a scheduler sends to every process.
 _Noreturn static void become_launcher(const CommandLine *command) {
     log_share_terminal();
+    int input = command->passes_input ? relay_input() : open("/dev/null", O_RDONLY | O_CLOEXEC);
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGHUP);
     sigset_t blocked;
@@ -124,7 +142,7 @@ _Noreturn static void become_launcher(const CommandLine *command) {
     char ranks[24];
     snprintf(ranks, sizeof ranks, "%" PRId64, command->ranks);
     setenv(JOB_MARK, ranks, true);
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(input, STDIN_FILENO);
     execvp(command->words[0], command->words);
     log_error("cannot run %s: %s; %s", command->words[0], strerror(errno), command->remedy);
     _exit(ERROR_INPUT);

@@ -12,6 +12,7 @@ typedef struct {
     size_t count;
     int64_t ranks;
     const char *remedy; // if the program is missing
+    bool passes_input;  // rank 0 gets this process's standard input
 } CommandLine;
 
 // False for one rank on this machine, which this process can be.

@@ -11,11 +11,11 @@
 
 static void print_precision(const Engine *engine) {
     Precision wanted = engine->config->precision.precision;
-    if (wanted == PRECISION_FP32)
-        log_info("  precision  fp32");
-    else if (engine->model.settings.precision == DTYPE_F32)
+    if (wanted != PRECISION_FP32 && engine->model.settings.precision == DTYPE_F32)
         log_info("  precision  fp32 (%s was asked for, but a CPU computes in fp32)",
                  precision_name(wanted));
+    else if (wanted == PRECISION_FP32 || engine->model.settings.forward_only)
+        log_info("  precision  %s", precision_name(wanted));
     else
         log_info("  precision  %s, with fp32 master weights, gradients and moments",
                  precision_name(wanted));
@@ -49,16 +49,16 @@ static void print_layout(const Engine *engine) {
         text_printf(&line, ", ZeRO stage %d", engine->store.stage);
     if (engine->store.stage > 0 && groups[GROUP_COPIES].size > 1)
         text_printf(&line, " within groups of %d", groups[GROUP_SHARDS].size);
-    if (parallel->sequence_parallel && groups[GROUP_TENSOR].size > 1)
+    if (engine->model.settings.sequence_parallel && groups[GROUP_TENSOR].size > 1)
         text_printf(&line, ", sequence parallel");
     if (engine->optimizer.offloaded)
         text_printf(&line, ", %s of optimizer state offloaded",
                     label_bytes(engine->host_plan.bytes[MEMORY_OPTIMIZER]).text);
-    else if (parallel->cpu_offload)
+    else if (parallel->cpu_offload && !engine->model.settings.forward_only)
         text_printf(&line, " (offload was asked for, but a CPU's state is in host memory anyway)");
     log_info("  layout     %s", line.data);
     text_free(&line);
-    if (groups[GROUP_PIPELINE].size > 1)
+    if (groups[GROUP_PIPELINE].size > 1 && !engine->model.settings.forward_only)
         print_pipeline(engine->config);
 }
 
@@ -112,13 +112,17 @@ static void print_origin(const Config *config, const Origin *origin) {
         log_info("  curves     TensorBoard events in %s", config->logging.tensorboard_dir);
 }
 
-void banner_print(const Engine *engine, const Loader *loader, const Origin *origin) {
-    const Config *config = engine->config;
+void banner_print_engine(const Engine *engine) {
     log_info("neox " NEOX_VERSION);
     log_info("  device     %s", engine->backend->description);
     print_precision(engine);
     print_layout(engine);
     print_model(engine);
+}
+
+void banner_print(const Engine *engine, const Loader *loader, const Origin *origin) {
+    const Config *config = engine->config;
+    banner_print_engine(engine);
     print_data(config, loader);
     print_origin(config, origin);
     for (Split split = SPLIT_VALID; config->training.eval_iters > 0 && split < SPLIT_COUNT; split++)

@@ -6,4 +6,7 @@
 
 void banner_print(const Engine *engine, const Loader *loader, const Origin *origin);
 
+// Its first lines alone: the device, precision, layout, model and memory.
+void banner_print_engine(const Engine *engine);
+
 #endif

@@ -38,10 +38,10 @@ Backend *device_open(const Config *config, Error *error) {
     if (cuda_find_device(error))
         return open_gpu(config, error);
     if (hardware->device == DEVICE_CHOICE_AUTO) {
-        log_notice("training on the CPU, because %s", error->message);
+        log_notice("running on the CPU, because %s", error->message);
         return cpu_backend_create(NULL, error);
     }
-    error_set(error, ERROR_INPUT, "%s: device is cuda, but %s; device: cpu trains without a GPU",
+    error_set(error, ERROR_INPUT, "%s: device is cuda, but %s; device: cpu runs without a GPU",
               config_where(config, "device"), error->message);
     return NULL;
 }

@@ -13,7 +13,8 @@ static void advise_on_state(const Engine *engine, Text *advice) {
     if (engine->comm->groups[GROUP_DATA].size > 1 && engine->store.stage < 3)
         text_printf(advice, "\n  raise zero_optimization.stage from %d (%s), up to 3",
                     engine->store.stage, config_where(config, "zero_optimization.stage"));
-    if (engine->backend->is_gpu && !engine->optimizer.offloaded)
+    if (engine->backend->is_gpu && !engine->optimizer.offloaded &&
+        !engine->model.settings.forward_only)
         text_printf(advice, "\n  set zero_optimization.cpu_offload: true");
     text_printf(advice,
                 "\n  share it among more %s, with model_parallel_size or pipe_parallel_size",
@@ -35,11 +36,21 @@ static void advise_on_activations(const Config *config, Text *advice) {
     text_printf(advice, "\n  lower seq_length (%s)", config_where(config, "seq_length"));
 }
 
+static void advise_on_cache(const Engine *engine, Text *advice) {
+    int64_t lanes = engine->model.settings.limits.lanes;
+    if (lanes > 1)
+        text_printf(advice, "\n  set inference_batch_size below %s; the results are the same",
+                    label_count(lanes).text);
+    text_printf(advice, "\n  lower seq_length (%s)", config_where(engine->config, "seq_length"));
+}
+
 static bool fail_to_fit(const Engine *engine, int64_t available, Error *error) {
     const int64_t *bytes = engine->plan.bytes;
     Text advice = {0};
     if (bytes[MEMORY_WEIGHTS] + bytes[MEMORY_GRADIENTS] + bytes[MEMORY_OPTIMIZER] > available)
         advise_on_state(engine, &advice);
+    else if (model_predicts(&engine->model.settings))
+        advise_on_cache(engine, &advice);
     else
         advise_on_activations(engine->config, &advice);
     char *parts = memory_plan_describe(&engine->plan);

@@ -275,7 +275,9 @@ def test_random_values_are_refused_or_load_again(resolve, tmp_path):
     values = [0, 1, 2, 3, 16, -1, 0.5, 2**24, 1e12, 1e300, True, None, "", "x", [], [1, 2], [[[]]]]
     generator = random.Random(0)
     accepted = 0
-    for _ in range(150):
+    for attempt in range(1000):
+        if attempt >= 150 and accepted >= 10:
+            break
         changes = {key: generator.choice(values) for key in generator.sample(keys, 2)}
         flags = [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
         (tmp_path / "base.yml").write_text(BASE)

@@ -23,7 +23,7 @@ def every_device_is_visible(monkeypatch):
 def test_without_a_gpu_cuda_refuses_and_auto_takes_the_cpu(new_run, env, reason):
     run = new_run(**GPU)
     assert f"device is cuda, but {reason}" in run.train(status=2, env=env)
-    assert f"training on the CPU, because {reason}" in run.train(env=env, device="auto", threads=1)
+    assert f"running on the CPU, because {reason}" in run.train(env=env, device="auto", threads=1)
 
 
 def test_auto_takes_the_gpu(new_run):

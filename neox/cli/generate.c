@@ -1,0 +1,49 @@
+#include "infer/generate.h"
+
+#include "cli/ranks.h"
+
+static bool work(const Arguments *arguments, Config *config, Error *error) {
+    Words prompts = flag_words(arguments, "--prompt");
+    return generate(config, prompts.items, prompts.count, error);
+}
+
+static bool run(const Arguments *arguments, Error *error) {
+    if (flag_given(arguments, "--prompt") + flag_given(arguments, "--interactive") +
+            flag_given(arguments, "--sample-input-file") >
+        1)
+        return fail_input(error,
+                          "give only one of --prompt, --sample-input-file and --interactive");
+    return ranks_run(arguments, CONFIG_FOR_GENERATE, work, error);
+}
+
+const Command generate_command = {
+    .name = "generate",
+    .summary = "Continue prompts with a trained model.",
+    .usage = "[CONFIG...] [options]",
+    .details = "It prints each continuation as it grows. With no prompt, it follows the config's\n"
+               "text_gen_type, and also writes the samples to sample_output_file. It takes the\n"
+               "likeliest token unless a temperature, top-k or top-p is given.",
+    .example = "neox generate --load hf:openai-community/gpt2 --prompt 'Once upon a time'",
+    .flags =
+        (const Flag[]){
+            LOAD_FLAG,
+            {"--prompt", FLAG_REPEATED, "TEXT", "a text to continue; give it again for more"},
+            {"--sample-input-file", FLAG_VALUE, "FILE", "prompts, one a line", .alias = "-i",
+             .key = "sample_input_file"},
+            {"--interactive", FLAG_SWITCH, NULL, "read prompts from standard input",
+             .key = "text_gen_type=interactive"},
+            {"--sample-output-file", FLAG_VALUE, "FILE", "write the samples as JSON lines",
+             .alias = "-o", .key = "sample_output_file"},
+            {"--maximum-tokens", FLAG_VALUE, "N", "the most new tokens in a sample (64)",
+             .key = "maximum_tokens"},
+            {"--temperature", FLAG_VALUE, "T", "divide the logits by T", .key = "temperature"},
+            {"--top-k", FLAG_VALUE, "K", "draw from the K likeliest tokens", .key = "top_k"},
+            {"--top-p", FLAG_VALUE, "P", "draw from the likeliest that make up P", .key = "top_p"},
+            {"--seed", FLAG_VALUE, "N", "for other draws (1234)", .key = "seed"},
+            CONFIG_FLAGS,
+            DRY_RUN_FLAG,
+            {0},
+        },
+    .max_operands = SIZE_MAX,
+    .run = run,
+};

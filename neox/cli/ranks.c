@@ -1,0 +1,78 @@
+#include "cli/ranks.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "comm/job.h"
+#include "launch/launch.h"
+#include "train/stop_signal.h"
+
+static bool check_rereadable(Words files, Error *error) {
+    struct stat status;
+    for (size_t i = 0; i < files.count; i++)
+        if (stat(files.items[i], &status) == 0 &&
+            (S_ISFIFO(status.st_mode) || string_starts_with(files.items[i], "/dev/std")))
+            return fail_input(
+                error,
+                "%s can be read only once, but every rank needs the config; save it as a file",
+                files.items[i]);
+    return true;
+}
+
+static bool start_ranks(const Arguments *arguments, ConfigPurpose purpose, const Config *config,
+                        Error *error) {
+    bool dry = flag_given(arguments, "--dry-run");
+    Words words = command_words(arguments, "--dry-run");
+    CommandLine command = {0};
+    bool ok = (config->parallel.global_num_gpus == 1 || job_supports_ranks(error)) &&
+              (!launch_is_needed(config) || check_rereadable(arguments->operands, error)) &&
+              launch_prepare(&command, config, words.items, words.count, error);
+    if (ok && dry) {
+        char *line = launch_describe(&command);
+        puts(line);
+        free(line);
+    } else if (ok) {
+        command.passes_input = purpose == CONFIG_FOR_GENERATE &&
+                               config->inference.text_gen_type == GENERATION_MODE_INTERACTIVE;
+        ok = launch_run(&command, purpose == CONFIG_FOR_TRAIN && config->checkpoint.save, error);
+    }
+    launch_free(&command);
+    free(words.items);
+    return ok;
+}
+
+// Only training has anything to save before it stops.
+static bool watch_signals(ConfigPurpose purpose, Error *error) {
+    return purpose != CONFIG_FOR_TRAIN || stop_signal_watch(error);
+}
+
+// As one of a launcher's ranks. If the launcher is ours, it has already shown the config's notices.
+static bool join_ranks(const Arguments *arguments, ConfigPurpose purpose, RankWork *work,
+                       Config *config, Error *error) {
+    if (!watch_signals(purpose, error) || !job_join(error))
+        return false;
+    log_set_quiet(job()->rank > 0 || job_was_started_by_neox());
+    bool ok = flag_given(arguments, "--dry-run")
+                  ? fail_input(error, "--dry-run has nothing to show inside a launcher's job")
+                  : config_from_arguments(arguments, purpose, config, error);
+    log_set_quiet(job()->rank > 0);
+    return job_agree(ok, error) && work(arguments, config, error);
+}
+
+static bool start(const Arguments *arguments, ConfigPurpose purpose, RankWork *work, Config *config,
+                  Error *error) {
+    if (!config_from_arguments(arguments, purpose, config, error))
+        return false;
+    if (launch_is_needed(config) || flag_given(arguments, "--dry-run"))
+        return start_ranks(arguments, purpose, config, error);
+    return watch_signals(purpose, error) && work(arguments, config, error);
+}
+
+bool ranks_run(const Arguments *arguments, ConfigPurpose purpose, RankWork *work, Error *error) {
+    Config config = {0};
+    bool ok = (job_launched_ranks() ? join_ranks : start)(arguments, purpose, work, &config, error);
+    config_free(&config);
+    return ok;
+}

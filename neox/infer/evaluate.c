@@ -1,0 +1,130 @@
+#include "infer/evaluate.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "comm/job.h"
+#include "infer/scoring.h"
+#include "train/evaluation.h"
+
+typedef struct {
+    Session session;
+    Loader *loader; // NULL if no loss is to be measured
+    Task *tasks;
+    int64_t task_count;
+    json_t *report;
+} Evaluation;
+
+static bool read_task(Evaluation *evaluation, const char *path, Error *error) {
+    const Config *config = evaluation->session.config;
+    Task *task = &evaluation->tasks[evaluation->task_count++];
+    if (!task_read(task, &evaluation->session, path, error))
+        return false;
+    for (const Task *other = evaluation->tasks; other < task; other++)
+        if (strcmp(other->name, task->name) == 0)
+            return fail_input(error, "%s: two tasks would be called %s; rename one file", path,
+                              task->name);
+    if (task->truncated > 0)
+        log_notice("%s: %s of %s questions lose the start of their context to seq_length (%s, %s)",
+                   path, label_count(task->truncated).text, label_count(task->count).text,
+                   label_count(config->model.seq_length).text, config_where(config, "seq_length"));
+    return true;
+}
+
+static bool open_data(Evaluation *evaluation, Error *error) {
+    Config *config = evaluation->session.config;
+    Loader *loader = evaluation->loader =
+        loader_open(config, tokenizer_size(evaluation->session.tokenizer), error);
+    if (!loader)
+        return false;
+    if (!loader_has(loader, SPLIT_VALID) && !loader_has(loader, SPLIT_TEST) &&
+        !evaluation->task_count)
+        return fail_input(error, "%s", loader_absence(loader, SPLIT_VALID));
+    return true;
+}
+
+static bool open_inputs(Evaluation *evaluation, Error *error) {
+    const Config *config = evaluation->session.config;
+    TextList paths = config->inference.eval_tasks;
+    evaluation->tasks = memory_new(paths.count, sizeof(Task));
+    for (int64_t i = 0; i < paths.count; i++)
+        if (!read_task(evaluation, paths.items[i], error))
+            return false;
+    return !config_has_held_out_data(config) || open_data(evaluation, error);
+}
+
+static bool measure_split(Evaluation *evaluation, Batch *batch, Split split, Error *error) {
+    Session *session = &evaluation->session;
+    const TrainingConfig *training = &session->config->training;
+    if (!loader_has(evaluation->loader, split)) {
+        log_notice("%s", loader_absence(evaluation->loader, split));
+        return true;
+    }
+    log_info("reading %s batches (eval_iters) of %s samples from the %s split",
+             label_count(training->eval_iters).text, label_count(training->train_batch_size).text,
+             split_names[split]);
+    EvaluationReport result;
+    if (!evaluation_run(&session->engine, evaluation->loader, batch, split, session_step(session),
+                        &result, error))
+        return false;
+    json_object_set_new(evaluation->report, result.event,
+                        json_pack("{s:o, s:o, s:I, s:I}", "loss", json_measure(result.loss),
+                                  "perplexity", json_measure(exp(result.loss)), "samples",
+                                  (json_int_t)result.samples, "tokens", (json_int_t)result.tokens));
+    return true;
+}
+
+static bool measure_losses(Evaluation *evaluation, Error *error) {
+    Session *session = &evaluation->session;
+    Batch batch = {0};
+    bool ok = session_start(session, (PredictionLimits){{0}}, error) &&
+              job_agree(batch_create(&batch, session->config, &session->comm,
+                                     tokenizer_eod(session->tokenizer), error),
+                        error) &&
+              measure_split(evaluation, &batch, SPLIT_VALID, error) &&
+              measure_split(evaluation, &batch, SPLIT_TEST, error);
+    batch_free(&batch, session->backend);
+    return ok;
+}
+
+static bool score_tasks(Evaluation *evaluation, bool in_detail, Error *error) {
+    Task *end = evaluation->tasks + evaluation->task_count;
+    int64_t questions = 0, longest = 0;
+    for (const Task *task = evaluation->tasks; task < end; task++) {
+        questions = max_i64(questions, task->count);
+        longest = max_i64(longest, task->longest);
+    }
+    Predictor *predictor = predictor_open(&evaluation->session, questions, longest, error);
+    json_t *results = json_object();
+    json_object_set_new(evaluation->report, "results", results);
+    bool ok = predictor != NULL;
+    for (Task *task = evaluation->tasks; ok && task < end; task++) {
+        ok = scoring_run(predictor, &evaluation->session, task, error);
+        json_t *metrics = scoring_metrics(task);
+        if (in_detail)
+            json_object_set_new(metrics, "log_likelihoods", scoring_log_likelihoods(task));
+        json_object_set_new(results, task->name, metrics);
+    }
+    predictor_close(predictor);
+    return ok;
+}
+
+json_t *evaluate(Config *config, bool in_detail, Error *error) {
+    Evaluation evaluation = {.report = json_object()};
+    bool ok = session_open(&evaluation.session, config, error) &&
+              job_agree(open_inputs(&evaluation, error), error);
+    json_object_set_new(evaluation.report, "step", json_integer(session_step(&evaluation.session)));
+    ok = ok && (!evaluation.loader || measure_losses(&evaluation, error)) &&
+         (!evaluation.task_count || score_tasks(&evaluation, in_detail, error));
+    for (int64_t i = 0; i < evaluation.task_count; i++)
+        task_free(&evaluation.tasks[i]);
+    free(evaluation.tasks);
+    loader_close(evaluation.loader);
+    session_close(&evaluation.session);
+    if (!ok)
+        json_decref(evaluation.report);
+    return ok ? evaluation.report : NULL;
+}

@@ -1,0 +1,213 @@
+#include "infer/samples.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "base/utf8.h"
+#include "comm/job.h"
+#include "infer/sampling.h"
+
+// Its ids are added to its prompt's.
+typedef struct {
+    int64_t length, most; // in tokens
+    bool started, done;
+    bool finished; // by the end of a document
+    double start_time, seconds;
+    Decoder decoder;
+    Text text;    // well-formed
+    Text partial; // the bytes after that, which are not yet a character
+    Text logits;  // as JSON
+} Continuation;
+
+typedef struct {
+    const Config *config;
+    const Tokenizer *tokenizer;
+    Prompts *prompts;
+    Continuation *samples;
+    SampleFile file;
+    int64_t given_out; // how many samples have been
+    size_t printed;    // of the next one's text
+    int64_t drawn;
+} Generation;
+
+static int64_t most_tokens(const Config *config, const Prompt *prompt) {
+    return min_i64(config->inference.maximum_tokens,
+                   config->model.seq_length - (int64_t)prompt->tokens.count);
+}
+
+int64_t samples_longest(const Prompts *prompts) {
+    int64_t longest = 1;
+    for (const Prompt *prompt = prompts->items; prompt < prompts->items + prompts->count; prompt++)
+        longest =
+            max_i64(longest, prompt->tokens.count + most_tokens(prompts->session->config, prompt));
+    return longest;
+}
+
+static void start(const Generation *generation, int64_t index) {
+    Continuation *sample = &generation->samples[index];
+    const Tokens *tokens = &generation->prompts->items[index].tokens;
+    sample->started = true;
+    sample->start_time = clock_seconds();
+    sample->decoder = (Decoder){.tokenizer = generation->tokenizer};
+    for (size_t i = 0; i < tokens->count; i++)
+        decoder_append(&sample->decoder, tokens->ids[i], &sample->partial);
+    text_free(&sample->partial);
+}
+
+static bool request(void *context, int64_t index, Request *next) {
+    const Generation *generation = context;
+    const Tokens *tokens = &generation->prompts->items[index].tokens;
+    if (generation->samples[index].done)
+        return false;
+    if (!generation->samples[index].started)
+        start(generation, index);
+    *next = (Request){tokens->ids, (int64_t)tokens->count, (int64_t)tokens->count - 1};
+    return true;
+}
+
+static Verdict judge(const void *context, int64_t index, int64_t position, const float *logits) {
+    const Generation *generation = context;
+    const InferenceConfig *keys = &generation->config->inference;
+    return (Verdict){sampling_draw(&(Sampling){keys->temperature, keys->top_k, keys->top_p}, logits,
+                                   generation->config->model.padded_vocab_size,
+                                   random_at(generation->prompts->items[index].key, position))};
+}
+
+// How many bytes at the end begin a character that more bytes may complete.
+static size_t unfinished_bytes(const Text *text) {
+    for (size_t count = 1; count <= 3 && count <= text->length; count++) {
+        unsigned char byte = text->data[text->length - count];
+        if ((byte & 0xC0) != 0x80)
+            return count < (byte >= 0xF0   ? 4u
+                            : byte >= 0xE0 ? 3
+                            : byte >= 0xC0 ? 2
+                                           : 1)
+                       ? count
+                       : 0;
+    }
+    return 0;
+}
+
+static void settle_characters(Continuation *sample) {
+    Text *partial = &sample->partial;
+    if (partial->length == 0)
+        return;
+    size_t kept = sample->done ? 0 : unfinished_bytes(partial), settled = partial->length - kept;
+    utf8_append_repaired(&sample->text, partial->data, settled);
+    memmove(partial->data, partial->data + settled, kept);
+    partial->length = kept;
+}
+
+// A model's control characters must not drive a terminal. A launcher's ranks cannot tell where
+// their output goes, and leave it as it is.
+static void print_text(const char *text, size_t length) {
+    bool to_terminal = job()->size == 1 && isatty(STDOUT_FILENO);
+    for (size_t i = 0; i < length; i++) {
+        if (to_terminal && (unsigned char)text[i] < ' ' && text[i] != '\n' && text[i] != '\t')
+            printf("^%c", text[i] + '@');
+        else
+            putchar(text[i]);
+    }
+}
+
+static bool write_line(const Generation *generation, const Prompt *prompt,
+                       const Continuation *sample, Error *error) {
+    bool cut_short =
+        !sample->finished && sample->most < generation->config->inference.maximum_tokens;
+    json_t *object = json_pack(
+        "{s:s%, s:s%, s:I, s:b, s:s?, s:f}", "context", prompt->text.data, prompt->text.length,
+        "text", sample->text.length ? sample->text.data : "", sample->text.length, "length",
+        (json_int_t)sample->length, "finished", sample->finished, "message",
+        cut_short ? "stopped at seq_length" : NULL, "duration_seconds", sample->seconds);
+    char *line = json_dumps(object, JSON_REAL_PRECISION(9));
+    FILE *stream = generation->file.stream;
+    // The logits are many, and so are kept as text and spliced in.
+    if (line && generation->config->inference.return_logits)
+        fprintf(stream, "%.*s, \"logits\": [%s]}\n", (int)strlen(line) - 1, line,
+                sample->logits.length ? sample->logits.data : "");
+    else if (line)
+        fprintf(stream, "%s\n", line);
+    bool ok = line && fflush(stream) == 0 && !ferror(stream);
+    json_decref(object);
+    free(line);
+    return ok || fail_errno(error, ERROR_RUN, "cannot write to %s", generation->file.path);
+}
+
+static void release(Continuation *sample) {
+    text_free(&sample->text);
+    text_free(&sample->partial);
+    text_free(&sample->logits);
+}
+
+// A sample waits until all before it are done.
+static bool give_out(Generation *generation, Error *error) {
+    for (; generation->given_out < generation->prompts->count; generation->given_out++) {
+        Continuation *sample = &generation->samples[generation->given_out];
+        if (sample->text.length > generation->printed)
+            print_text(sample->text.data + generation->printed,
+                       sample->text.length - generation->printed);
+        generation->printed = sample->done ? 0 : sample->text.length;
+        if (!sample->done)
+            break;
+        putchar('\n');
+        if (generation->file.stream &&
+            !write_line(generation, &generation->prompts->items[generation->given_out], sample,
+                        error))
+            return false;
+        release(sample);
+    }
+    return fflush(stdout) == 0 || fail_errno(error, ERROR_RUN, "cannot write to standard output");
+}
+
+static void note_logits(Text *json, const float *logits, int64_t count) {
+    text_printf(json, "%s[", json->length ? ", " : "");
+    for (int64_t id = 0; id < count; id++)
+        text_printf(json, "%.9g%s", logits[id], id + 1 < count ? ", " : "]");
+}
+
+static bool accept_token(void *context, int64_t index, int64_t position, Verdict verdict,
+                         const float *logits, Error *error) {
+    (void)position;
+    Generation *generation = context;
+    Continuation *sample = &generation->samples[index];
+    int32_t id = (int32_t)verdict.id;
+    generation->drawn++;
+    sample->finished = id == tokenizer_eod(generation->tokenizer);
+    sample->length += !sample->finished;
+    sample->done = sample->finished || sample->length == sample->most;
+    sample->seconds = clock_seconds() - sample->start_time;
+    if (!tokens_append(&generation->prompts->items[index].tokens, &id, 1, error))
+        return false;
+    if (job()->rank > 0)
+        return true;
+    if (logits)
+        note_logits(&sample->logits, logits, generation->config->model.padded_vocab_size);
+    if (!sample->finished)
+        decoder_append(&sample->decoder, id, &sample->partial);
+    settle_characters(sample);
+    return give_out(generation, error);
+}
+
+bool samples_generate(Predictor *predictor, Prompts *prompts, SampleFile file, int64_t *drawn,
+                      Error *error) {
+    const Config *config = prompts->session->config;
+    Generation generation = {config, prompts->session->tokenizer, prompts,
+                             memory_new(prompts->count, sizeof(Continuation)), file};
+    for (int64_t i = 0; i < prompts->count; i++) {
+        generation.samples[i].most = most_tokens(config, &prompts->items[i]);
+        generation.samples[i].done = generation.samples[i].most == 0;
+    }
+    Jobs jobs = {prompts->count, request,     judge,
+                 accept_token,   &generation, config->inference.return_logits && file.path};
+    bool ok = predictor_run(predictor, &jobs, error) &&
+              job_agree(job()->rank > 0 || give_out(&generation, error), error);
+    *drawn += generation.drawn;
+    for (int64_t i = 0; i < prompts->count; i++)
+        release(&generation.samples[i]);
+    free(generation.samples);
+    return ok;
+}

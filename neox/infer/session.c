@@ -1,0 +1,93 @@
+#include "infer/session.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "comm/job.h"
+#include "train/banner.h"
+#include "train/device.h"
+#include "train/fit.h"
+#include "train/state.h"
+
+static bool open_alone(Session *session, Error *error) {
+    Config *config = session->config;
+    if (!pretrained_open_load(&session->source, config, error))
+        return false;
+    session->tokenizer = pretrained_tokenizer(&session->source, config, error);
+    if (!session->tokenizer)
+        return false;
+    session->encoder = encoder_new(session->tokenizer);
+    session->backend = device_open(config, error);
+    return session->backend != NULL;
+}
+
+static bool check_alike(const Session *session, Error *error) {
+    int64_t own[] = {session_step(session), session->backend->is_gpu}, first[] = {own[0], own[1]};
+    job_broadcast(first, sizeof first);
+    return memcmp(own, first, sizeof own) == 0 ||
+           fail_input(error, "its checkpoint or kind of device is not rank 0's; every machine must "
+                             "see the same folders, and have the same hardware");
+}
+
+bool session_open(Session *session, Config *config, Error *error) {
+    *session = (Session){config};
+    bool opened = open_alone(session, error);
+    if (!job_agree(opened, error) || !opened || !job_agree(check_alike(session, error), error))
+        return false;
+    const CheckpointConfig *keys = &config->checkpoint;
+    if (keys->finetune && keys->save && strcmp(config_where(config, "load"), "command line") != 0)
+        log_notice("load (%s) is the model that fine-tuning starts from; for its result, give "
+                   "--load %s",
+                   config_where(config, "load"), keys->save);
+    session->comm = comm_describe(session->backend, layout_of(&config->parallel), job()->rank);
+    return comm_connect(&session->comm, error);
+}
+
+void session_close(Session *session) {
+    comm_close(&session->comm);
+    engine_free(&session->engine);
+    backend_destroy(session->backend);
+    encoder_free(session->encoder);
+    tokenizer_free(session->tokenizer);
+    pretrained_close(&session->source);
+}
+
+bool session_start(Session *session, PredictionLimits limits, Error *error) {
+    Engine *engine = &session->engine;
+    bool is_first = !engine->config;
+    engine_free(engine);
+    backend_begin_rehearsal(session->backend);
+    engine_create_forward(engine, session->config, &session->comm,
+                          device_precision(session->backend, session->config->precision.precision),
+                          limits);
+    if (!job_agree(fit_check(engine, error) && engine_allocate(engine, error), error))
+        return false;
+    if (is_first) {
+        banner_print_engine(engine);
+        log_info("  weights    %s", session->source.folder);
+    }
+    return job_agree(state_load(engine, &session->source, false, error), error) &&
+           state_publish(engine, error);
+}
+
+int64_t session_step(const Session *session) {
+    return session->source.checkpoint.manifest.record.step;
+}
+
+bool session_encode(const Session *session, const char *text, size_t length, Tokens *tokens,
+                    Error *error) {
+    TokenFrame frame = tokenizer_frame(session->tokenizer);
+    size_t before = frame.before_count;
+    tokens->count = 0;
+    if (!tokens_append(tokens, frame.before, before, error) ||
+        !encoder_encode_piece(session->encoder, text, length, true, tokens, error))
+        return false;
+    // A text that spells out "<s>" itself does not get a second.
+    if (before > 0 && tokens->count >= 2 * before &&
+        memcmp(tokens->ids, tokens->ids + before, before * sizeof(int32_t)) == 0) {
+        tokens->count -= before;
+        memmove(tokens->ids, tokens->ids + before, tokens->count * sizeof(int32_t));
+    }
+    return true;
+}
