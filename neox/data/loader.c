@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/span.h"
 #include "data/blend.h"
 #include "data/labels.h"
 
@@ -172,7 +173,7 @@ static bool open_part(Stream *stream, const Config *config, Split split, Documen
     return is_absent;
 }
 
-static bool open_data_path(Loader *loader, const Config *config, int split_count, Error *error) {
+static bool open_data_path(Loader *loader, const Config *config, Span splits, Error *error) {
     const DataConfig *data = &config->data;
     const Source *source = open_source(loader, config, (Named){"data_path", data->data_path},
                                        (Named){"label_data_path", data->label_data_path}, error);
@@ -180,7 +181,7 @@ static bool open_data_path(Loader *loader, const Config *config, int split_count
         return false;
     int64_t bounds[SPLIT_COUNT + 1];
     divide_documents(data->split, source->text.document_count, bounds);
-    for (int split = 0; split < split_count; split++)
+    for (Split split = splits.begin; split < splits.end; split++)
         if (!open_part(&loader->streams[split], config, split,
                        measure_range(source, config, bounds[split], bounds[split + 1]), error))
             return false;
@@ -237,8 +238,8 @@ static bool open_blend(Loader *loader, const Config *config, Split split, Error 
     return ok;
 }
 
-static bool open_path_lists(Loader *loader, const Config *config, int split_count, Error *error) {
-    for (int split = 0; split < split_count; split++)
+static bool open_path_lists(Loader *loader, const Config *config, Span splits, Error *error) {
+    for (Split split = splits.begin; split < splits.end; split++)
         if (!open_blend(loader, config, split, error))
             return false;
     return true;
@@ -275,7 +276,8 @@ static bool count_steps(Loader *loader, Config *config, Error *error) {
     return config_set_epoch_steps(config, stream->period / batch, error);
 }
 
-static Loader *open_loader(Config *config, int64_t vocabulary_size, bool is_outline, Error *error) {
+static Loader *open_loader(Config *config, int64_t vocabulary_size, Split first, bool is_outline,
+                           Error *error) {
     const DataConfig *data = &config->data;
     int64_t listed =
         data->train_data_paths.count + data->valid_data_paths.count + data->test_data_paths.count;
@@ -284,12 +286,14 @@ static Loader *open_loader(Config *config, int64_t vocabulary_size, bool is_outl
     loader->vocabulary_size = vocabulary_size;
 
     loader->streams[SPLIT_TRAIN].is_outline = is_outline;
-    int split_count = config->training.eval_iters > 0 && !is_outline ? SPLIT_COUNT : 1;
-    for (int split = split_count; split < SPLIT_COUNT; split++)
+    Span splits = {first, config->training.eval_iters > 0 && !is_outline ? SPLIT_COUNT : 1};
+    if (first > SPLIT_TRAIN)
+        loader->streams[SPLIT_TRAIN].absence = string_format("the training data is not open");
+    for (Split split = splits.end; split < SPLIT_COUNT; split++)
         loader->streams[split].absence =
             string_format("there is no %s data: eval_iters is 0 (%s)", split_titles[split],
                           config_where(config, "eval_iters"));
-    if ((data->data_path ? open_data_path : open_path_lists)(loader, config, split_count, error) &&
+    if ((data->data_path ? open_data_path : open_path_lists)(loader, config, splits, error) &&
         (!config->training.train_epochs || count_steps(loader, config, error)))
         return loader;
     loader_close(loader);
@@ -297,11 +301,16 @@ static Loader *open_loader(Config *config, int64_t vocabulary_size, bool is_outl
 }
 
 Loader *loader_open(Config *config, int64_t vocabulary_size, Error *error) {
-    return open_loader(config, vocabulary_size, false, error);
+    return open_loader(config, vocabulary_size, SPLIT_TRAIN, false, error);
+}
+
+Loader *loader_open_held_out(Config *config, int64_t vocabulary_size, Error *error) {
+    Split first = config->training.train_epochs ? SPLIT_TRAIN : SPLIT_VALID;
+    return open_loader(config, vocabulary_size, first, false, error);
 }
 
 bool loader_measure(Config *config, SplitSize *size, Error *error) {
-    Loader *loader = open_loader(config, INT32_MAX, true, error);
+    Loader *loader = open_loader(config, INT32_MAX, SPLIT_TRAIN, true, error);
     if (!loader)
         return false;
     *size = loader_size(loader, SPLIT_TRAIN);

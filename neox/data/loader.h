@@ -37,11 +37,14 @@ typedef struct Loader Loader;
 Loader *loader_open(Config *config, int64_t vocabulary_size, Error *error);
 void loader_close(Loader *loader); // harmless on NULL
 
+// The same without the training split, unless train_epochs needs it to count the steps.
+Loader *loader_open_held_out(Config *config, int64_t vocabulary_size, Error *error);
+
 // What loader_open would find of the training data, from the .idx files alone. It writes nothing.
 bool loader_measure(Config *config, SplitSize *size, Error *error);
 
-// The training split always exists. For one that does not, loader_absence gives a sentence for the
-// user that says why, and how to get one; the Loader owns it.
+// After loader_open the training split exists. For one that does not, loader_absence gives a
+// sentence for the user that says why, and how to get one; the Loader owns it.
 bool loader_has(const Loader *loader, Split split);
 const char *loader_absence(const Loader *loader, Split split);
 

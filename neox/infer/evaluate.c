@@ -37,7 +37,7 @@ static bool read_task(Evaluation *evaluation, const char *path, Error *error) {
 static bool open_data(Evaluation *evaluation, Error *error) {
     Config *config = evaluation->session.config;
     Loader *loader = evaluation->loader =
-        loader_open(config, tokenizer_size(evaluation->session.tokenizer), error);
+        loader_open_held_out(config, tokenizer_size(evaluation->session.tokenizer), error);
     if (!loader)
         return false;
     if (!loader_has(loader, SPLIT_VALID) && !loader_has(loader, SPLIT_TEST) &&

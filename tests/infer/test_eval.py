@@ -32,6 +32,12 @@ def test_results_are_printed_and_written_under_gpt_neox_s_name(run, tmp_path):
     assert printed[2].startswith("quiz | 2 questions | acc 0.5000 +- 0.5000 | acc_norm ")
 
 
+def test_a_whole_dataset_can_be_held_out(run, toy_corpus):
+    report = evaluate("--load", run.save, data_path=toy_corpus, split="0,0,1", eval_iters=2)
+    assert [*report] == ["step", "test"]
+    assert report["test"]["tokens"] == 2 * 8 * 20
+
+
 def test_files_as_people_save_them_give_the_same_scores(run, tmp_path):
     line = json.dumps(QUESTION, ensure_ascii=False)
     renamed = {"query": QUESTION["context"], "choices": QUESTION["choices"], "id": 10**30}
