@@ -1,11 +1,15 @@
 """Small training runs through the real executable, for tests."""
 
+import contextlib
 import json
+import os
 import random
 import struct
+import subprocess
+import threading
 
 import numpy as np
-from harness import neox
+from harness import NEOX, QUIET_WAITING, neox
 
 TINY = {
     "num_layers": 2,
@@ -58,6 +62,21 @@ class Run:
         env = {"OMP_NUM_THREADS": str(threads)} | (env or {})
         return neox("train", self.config, *settings, status=status, env=env).stderr
 
+    @contextlib.contextmanager
+    def start(self):
+        """Runs it, with what it prints in `stderr`. A failing or stuck test does not leave it running."""
+        env = QUIET_WAITING | os.environ | {"OMP_NUM_THREADS": "1"}
+        command = [NEOX, "train", self.config]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+            deadline = threading.Timer(90, process.kill)
+            deadline.start()
+            try:
+                yield process
+                process.wait()
+            finally:
+                deadline.cancel()
+                process.kill()
+
     def batch(self, step, split="train"):
         printed = neox("batch", self.config, "--step", step, "--split", split, "--ids").stdout
         return [list(map(int, line.split())) for line in printed.splitlines()]
@@ -72,7 +91,8 @@ class Run:
         return np.array([line[field] for line in self.metrics("train")])
 
     def saved_steps(self):
-        return sorted(int(path.name[11:]) for path in self.save.glob("global_step*"))
+        numbers = (path.name[11:] for path in self.save.glob("global_step*"))
+        return sorted(int(number) for number in numbers if number.isdigit())
 
     def tensors(self, step=None):
         """Every tensor of a checkpoint by name, the optimizer's too."""

@@ -47,11 +47,6 @@ typedef struct {
     void *context;
 } ModelState;
 
-// Together: writes SAVE/global_stepN and points SAVE/latest at it. A failure or a crash at any
-// moment leaves the checkpoints that were there. The record stays the caller's.
-bool checkpoint_save(const char *save, const RunRecord *record, const ModelState *state,
-                     Error *error);
-
 typedef struct {
     char *folder;
     Manifest manifest;      // its `record` has the step, config, tokenizer and trainer's state

@@ -269,6 +269,24 @@ bool manifest_read(Manifest *manifest, const char *path, Error *error) {
     return ok;
 }
 
+bool manifest_is_foreign(const char *folder) {
+    char *path = string_format("%s/" MANIFEST_NAME, folder);
+    char *theirs = string_format("%s/mp_rank_00_model_states.pt", folder);
+    Text text = {0};
+    Error ignored;
+    bool read = require_regular_file(path, &ignored) &&
+                file_read(path, MANIFEST_SIZE_LIMIT, &text, &ignored);
+    json_t *json = read ? json_loadb(text.data, text.length, JSON_ALLOW_NUL, NULL) : NULL;
+    bool is_foreign =
+        path_exists(theirs) ||
+        json_integer_value(json_object_get(json, "format_version")) > MANIFEST_FORMAT_VERSION;
+    json_decref(json);
+    text_free(&text);
+    free(theirs);
+    free(path);
+    return is_foreign;
+}
+
 StoredTensor *manifest_find(const Manifest *manifest, const char *name) {
     const json_t *position = json_object_get(manifest->positions, name);
     return position ? &manifest->tensors[json_integer_value(position)] : NULL;

@@ -59,6 +59,10 @@ bool manifest_read(Manifest *manifest, const char *path, Error *error);
 bool manifest_write(const Manifest *manifest, const char *path, Error *error);
 void manifest_free(Manifest *manifest); // harmless on {0} and after a failed read
 
+// For a folder whose manifest cannot be read: whether that is because a later version wrote it, or
+// GPT-NeoX did, and not for damage.
+bool manifest_is_foreign(const char *folder);
+
 StoredTensor *manifest_find(const Manifest *manifest, const char *name); // NULL if absent
 
 int64_t piece_block_count(const Piece *piece);

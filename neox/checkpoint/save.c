@@ -1,13 +1,15 @@
-// The writing half of checkpoint.h. Each rank writes its holdings into files of its own, and tells
-// rank 0 their checksums; rank 0 writes the manifest and publishes the folder.
+// Each rank writes its holdings into files of its own, and tells rank 0 their checksums; rank 0
+// writes the manifest and publishes the folder.
+#include "checkpoint/save.h"
+
 #include <assert.h>
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/text.h"
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/save_folder.h"
 #include "comm/job.h"
 
@@ -41,6 +43,14 @@ typedef struct {
     Text *receipts;
 } FileContents;
 
+static bool all_finite(const float *values, int64_t count) {
+    int finite = 1;
+#pragma omp simd reduction(& : finite)
+    for (int64_t i = 0; i < count; i++)
+        finite &= fabsf(values[i]) <= FLT_MAX;
+    return finite;
+}
+
 static bool fill_chunk(void *context, size_t tensor, int64_t first, int64_t count, float *values,
                        Error *error) {
     const FileContents *contents = context;
@@ -52,6 +62,9 @@ static bool fill_chunk(void *context, size_t tensor, int64_t first, int64_t coun
                         values};
     if (!state->transfer(state->context, &chunk, error))
         return false;
+    if (chunk.kind == STATE_WEIGHTS && !all_finite(values, count))
+        return fail_run(error, "%s is no longer finite, so it is not worth saving",
+                        state->parameters->rows[receipt.holding.row].name);
     if (first == 0)
         text_append(contents->receipts, &receipt, sizeof receipt);
     uint64_t checksum = XXH64(values, (size_t)count * sizeof *values, 0);
@@ -133,38 +146,46 @@ static void add_pieces(Manifest *manifest, int64_t rows, const Text *receipts) {
               in_order);
 }
 
-static bool write_manifest(const char *folder, const RunRecord *record, const ModelState *state,
-                           const Text *receipts, Error *error) {
-    Manifest manifest = describe(record, state);
-    add_pieces(&manifest, state->parameters->count, receipts);
-    char *path = string_format("%s/" MANIFEST_NAME, folder);
-    bool ok = manifest_write(&manifest, path, error);
+bool pending_save_open(PendingSave *pending, const char *save, const RunRecord *record,
+                       const ModelState *state, Error *error) {
+    *pending = (PendingSave){save,
+                             {record->step, json_incref(record->config),
+                              json_incref(record->tokenizer), json_incref(record->trainer)},
+                             state,
+                             save_folder_staging_path(save, record->step)};
+    return job_agree(job()->rank > 0 || save_folder_stage(save, record->step, error), error);
+}
+
+bool pending_save_write(PendingSave *pending, Error *error) {
+    return write_file(pending->staged, WEIGHTS_FILE, pending->state, &pending->receipts, error) &&
+           write_file(pending->staged, OPTIMIZER_FILE, pending->state, &pending->receipts, error);
+}
+
+void pending_save_collect(PendingSave *pending) {
+    Text all = job_gather(pending->receipts.data, pending->receipts.length);
+    text_free(&pending->receipts);
+    pending->receipts = all;
+}
+
+bool pending_save_publish(PendingSave *pending, Error *error) {
+    Manifest manifest = describe(&pending->record, pending->state);
+    add_pieces(&manifest, pending->state->parameters->count, &pending->receipts);
+    char *path = string_format("%s/" MANIFEST_NAME, pending->staged);
+    bool ok = manifest_write(&manifest, path, error) &&
+              save_folder_publish(pending->save, pending->record.step, error);
     free(path);
     manifest_free(&manifest);
     return ok;
 }
 
-bool checkpoint_save(const char *save, const RunRecord *record, const ModelState *state,
-                     Error *error) {
-    bool is_first = job()->rank == 0;
-    char *staged = save_folder_staging_path(save, record->step);
-    Text own = {0}, all = {0};
-    bool ok = job_agree(!is_first || save_folder_stage(save, record->step, error), error) &&
-              job_agree(write_file(staged, WEIGHTS_FILE, state, &own, error) &&
-                            write_file(staged, OPTIMIZER_FILE, state, &own, error),
-                        error);
-    if (ok) {
-        all = job_gather(own.data, own.length);
-        ok = job_agree(!is_first || (write_manifest(staged, record, state, &all, error) &&
-                                     save_folder_publish(save, record->step, error)),
-                       error);
-    }
-    if (!ok && is_first) {
-        Error ignored; // the first error is the one to report, and the next save tries this again
-        folder_remove(staged, &ignored);
-    }
-    text_free(&own);
-    text_free(&all);
-    free(staged);
-    return ok;
+void pending_save_close(PendingSave *pending) {
+    Error ignored; // the next save tries this again
+    if (pending->staged && job()->rank == 0)
+        folder_remove(pending->staged, &ignored);
+    json_decref(pending->record.config);
+    json_decref(pending->record.tokenizer);
+    json_decref(pending->record.trainer);
+    text_free(&pending->receipts);
+    free(pending->staged);
+    *pending = (PendingSave){0};
 }

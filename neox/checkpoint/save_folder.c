@@ -56,7 +56,7 @@ static int64_t parse_latest(Text *text) {
     return parse_step(name, string_ends_with(name, "/") ? "/" : "");
 }
 
-static bool read_latest(const char *save, int64_t *step, Error *error) {
+bool save_folder_read_latest(const char *save, int64_t *step, Error *error) {
     char *path = string_format("%s/" LATEST, save);
     Text text = {0};
     bool ok = require_regular_file(path, error) &&
@@ -69,18 +69,25 @@ static bool read_latest(const char *save, int64_t *step, Error *error) {
     return ok;
 }
 
-// The highest step that has a whole folder, or -1.
-static bool find_newest(const char *save, int64_t *newest, Error *error) {
+// The highest step below `end` that has a whole folder, or -1.
+static bool find_newest(const char *save, int64_t end, int64_t *newest, Error *error) {
     Listing listing;
     if (!listing_read(&listing, save, ERROR_INPUT, error))
         return false;
     *newest = -1;
     for (int i = 0; i < listing.count; i++) {
         const char *name = listing.entries[i]->d_name;
-        *newest = max_i64(*newest, max_i64(parse_step(name, ""), parse_step(name, REPLACED)));
+        int64_t step = max_i64(parse_step(name, ""), parse_step(name, REPLACED));
+        *newest = step < end ? max_i64(*newest, step) : *newest;
     }
     listing_free(&listing);
     return true;
+}
+
+int64_t save_folder_newest_before(const char *save, int64_t end) {
+    int64_t newest;
+    Error ignored;
+    return find_newest(save, end, &newest, &ignored) ? newest : -1;
 }
 
 // A crash in the middle of replacing a step leaves it under its other name.
@@ -104,7 +111,7 @@ static char *choose_step(const char *save, int64_t step, int64_t newest, Error *
                   save, newest, save);
         return NULL;
     }
-    if (by_latest && !read_latest(save, &step, error))
+    if (by_latest && !save_folder_read_latest(save, &step, error))
         return NULL;
     char *folder = find_step(save, step);
     if (folder)
@@ -145,7 +152,7 @@ Resolution save_folder_resolve(const char *path, int64_t step, char **folder, Er
         return RESOLVED_NOTHING;
     }
     int64_t newest;
-    if (!find_newest(path, &newest, error))
+    if (!find_newest(path, INT64_MAX, &newest, error))
         return RESOLVED_FAILED;
     if (newest >= 0 || has_file(path, LATEST)) {
         *folder = choose_step(path, step, newest, error);
@@ -225,19 +232,37 @@ bool save_folder_stage(const char *save, int64_t step, Error *error) {
     return ok;
 }
 
+bool save_folder_set_latest(const char *save, int64_t step, Error *error) {
+    char *path = string_format("%s/" LATEST, save),
+         *name = string_format(STEP_PREFIX "%" PRId64, step);
+    bool ok = file_replace(path, name, strlen(name), error);
+    free(path);
+    free(name);
+    return ok;
+}
+
+bool save_folder_mark_damaged(const char *save, int64_t step, Error *error) {
+    char *path = find_step(save, step), *marked = step_path(save, step, ".damaged");
+    for (int number = 2; path_exists(marked); number++) {
+        free(marked);
+        marked = string_format("%s/" STEP_PREFIX "%" PRId64 ".damaged%d", save, step, number);
+    }
+    bool ok = !path || path_publish(path, marked, error);
+    free(path);
+    free(marked);
+    return ok;
+}
+
 // Two renames replace a folder, because cluster file systems cannot exchange two names at once.
 bool save_folder_publish(const char *save, int64_t step, Error *error) {
     char *staged = step_path(save, step, PARTIAL), *path = step_path(save, step, "");
-    char *replaced = step_path(save, step, REPLACED), *latest = string_format("%s/" LATEST, save);
-    const char *name = basename(path);
+    char *replaced = step_path(save, step, REPLACED);
     bool ok = (!path_exists(path) || path_publish(path, replaced, error)) &&
-              path_publish(staged, path, error) &&
-              file_replace(latest, name, strlen(name), error) &&
+              path_publish(staged, path, error) && save_folder_set_latest(save, step, error) &&
               settle_replacement(save, step, error);
     free(staged);
     free(path);
     free(replaced);
-    free(latest);
     return ok;
 }
 

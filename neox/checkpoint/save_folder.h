@@ -21,6 +21,12 @@ typedef enum {
 // folder itself. If it is found, the caller frees `*folder`; if not, `error` says why.
 Resolution save_folder_resolve(const char *path, int64_t step, char **folder, Error *error);
 
+// For mending a folder. Steps are those of whole folders, and -1 is none.
+bool save_folder_read_latest(const char *save, int64_t *step, Error *error);
+bool save_folder_set_latest(const char *save, int64_t step, Error *error);
+int64_t save_folder_newest_before(const char *save, int64_t end);
+bool save_folder_mark_damaged(const char *save, int64_t step, Error *error);
+
 // Creates the folder and writes in it, so that a run learns of a bad `save` before its first step.
 bool save_folder_check_writable(const char *save, Error *error);
 
@@ -29,7 +35,7 @@ bool save_folder_check_writable(const char *save, Error *error);
 bool save_folder_prune(const char *save, int64_t step, int64_t keep, const int64_t *spared,
                        size_t spared_count, Error *error);
 
-// The two halves of publishing, which checkpoint_save calls. The first clears away what a crashed
+// The two halves of publishing, which save.c calls. The first clears away what a crashed
 // save has left and makes an empty folder at the staging path, which the caller frees. The second
 // makes that folder global_stepN, and the latest.
 char *save_folder_staging_path(const char *save, int64_t step);

@@ -23,3 +23,21 @@ bool save_is_scheduled(const CheckpointConfig *config, int64_t step) {
                ? is_power(config->checkpoint_factor, step)
                : step % (int64_t)config->checkpoint_factor == 0;
 }
+
+int64_t save_next_scheduled(const CheckpointConfig *config, int64_t step) {
+    int64_t next = INT64_MAX;
+    double factor = config->checkpoint_factor;
+    if (factor > 0 && config->checkpoint_scale == CHECKPOINT_SCALE_LINEAR) {
+        next = round_up(step + 1, (int64_t)factor);
+    } else if (factor > 0) {
+        // From just below the power that is wanted, since logarithms round.
+        double k = fmax(floor(log((double)step + 1) / log(factor)) - 1, 0);
+        while (trunc(pow(factor, k)) <= (double)step)
+            k++;
+        next = (int64_t)fmin(pow(factor, k), 0x1p62);
+    }
+    for (int64_t i = 0; i < config->extra_save_iters.count; i++)
+        if (config->extra_save_iters.items[i] > step)
+            next = min_i64(next, config->extra_save_iters.items[i]);
+    return config->save ? next : INT64_MAX;
+}

@@ -11,4 +11,7 @@
 // before the first. Saving at the last step and at exit_interval is the trainer's own rule.
 bool save_is_scheduled(const CheckpointConfig *config, int64_t step);
 
+// The first such step after `step`, or INT64_MAX.
+int64_t save_next_scheduled(const CheckpointConfig *config, int64_t step);
+
 #endif

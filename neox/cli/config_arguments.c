@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "checkpoint/pretrained.h"
 #include "comm/job.h"
+#include "comm/patience.h"
 
 // The driver starts threads, which must not be the ones that a signal is delivered to.
 static int count_gpus(void) {
@@ -58,6 +59,8 @@ bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Co
         sources.machine.count_gpus = NULL;
     sources.find_parent = pretrained_find_parent;
     bool ok = config_load(&sources, purpose, config, error);
+    if (ok)
+        patience_set_limit(config->parallel.distributed_timeout);
     while (count > assignments.count)
         free((char *)overrides[--count]);
     free(overrides);

@@ -3,7 +3,20 @@
 #include <stddef.h>
 
 #include "backend/timings.h"
+#include "comm/patience.h"
 #include "comm/transport.h"
+
+static const struct {
+    const char *name, *purpose; // for a trace, and for a rank that has waited too long
+} groups[GROUP_COUNT] = {
+    [GROUP_WORLD] = {"world", "the sum of the loss"},
+    [GROUP_TENSOR] = {"tensor", "its tensor-parallel group"},
+    [GROUP_PIPELINE] = {"pipeline", "the other stages of its pipeline"},
+    [GROUP_DATA] = {"data", "its data-parallel group"},
+    [GROUP_SHARDS] = {"shards", "gradients or weights from its data-parallel group"},
+    [GROUP_COPIES] = {"copies", "gradients from the other shard groups"},
+    [GROUP_ENDS] = {"ends", "the tied embedding's gradient"},
+};
 
 Layout layout_of(const ParallelConfig *parallel) {
     return (Layout){parallel->model_parallel_size, parallel_stages(parallel),
@@ -20,29 +33,42 @@ Comm comm_describe(Backend *backend, Layout layout, int rank) {
     return (Comm){
         backend,
         {
-            [GROUP_WORLD] = {rank, per_stage * layout.pipeline, 0},
-            [GROUP_TENSOR] = {tensor_rank, layout.tensor, rank - tensor_rank},
-            [GROUP_PIPELINE] = {stage, layout.pipeline, rank % per_stage},
-            [GROUP_DATA] = {data_rank, layout.data, rank - data_rank * layout.tensor},
-            [GROUP_SHARDS] = {shard, shards, rank - shard * layout.tensor},
-            [GROUP_COPIES] = {copy, layout.data / shards, rank - copy * shards * layout.tensor},
-            [GROUP_ENDS] =
-                at_an_end ? (Group){stage > 0, 2, rank % per_stage} : (Group){0, 1, rank},
+            [GROUP_WORLD] = {rank, per_stage * layout.pipeline, 0, 1},
+            [GROUP_TENSOR] = {tensor_rank, layout.tensor, rank - tensor_rank, 1},
+            [GROUP_PIPELINE] = {stage, layout.pipeline, rank % per_stage, per_stage},
+            [GROUP_DATA] = {data_rank, layout.data, rank - data_rank * layout.tensor,
+                            layout.tensor},
+            [GROUP_SHARDS] = {shard, shards, rank - shard * layout.tensor, layout.tensor},
+            [GROUP_COPIES] = {copy, layout.data / shards, rank - copy * shards * layout.tensor,
+                              shards * layout.tensor},
+            [GROUP_ENDS] = at_an_end ? (Group){stage > 0, 2, rank % per_stage,
+                                               (layout.pipeline - 1) * per_stage}
+                                     : (Group){0, 1, rank},
         },
     };
+}
+
+static void wait_on(const Comm *comm, GroupKind kind, const char *what) {
+    Group group = comm->groups[kind];
+    patience_begin_wait(what, (Ranks){group.color, group.stride, group.size});
 }
 
 bool comm_connect(Comm *comm, Error *error) {
     if (comm->groups[GROUP_WORLD].size == 1)
         return true;
+    wait_on(comm, GROUP_WORLD, "the groups to connect");
     comm->transport =
         (comm->backend->is_gpu ? nccl_transport_create : mpi_transport_create)(comm, error);
+    patience_end_wait();
     return comm->transport != NULL;
 }
 
 void comm_close(Comm *comm) {
-    if (comm->transport)
-        comm->transport->destroy(comm->transport);
+    if (!comm->transport)
+        return;
+    wait_on(comm, GROUP_WORLD, "the groups to close");
+    comm->transport->destroy(comm->transport);
+    patience_end_wait();
     comm->transport = NULL;
 }
 
@@ -58,46 +84,68 @@ static bool prepare(const Comm *comm, Collective *collective) {
     return comm->groups[collective->group].size > 1 && !comm->backend->rehearsing;
 }
 
-static void time_collective(const Comm *comm, const Collective *collective) {
+// Around whatever may block. The limit on waiting is outermost, since timing waits for the device.
+static void begin_collective(const Comm *comm, const Collective *collective) {
     static const char *const kinds[] = {"all_reduce", "reduce_scatter", "all_gather"};
-    static const char *const groups[GROUP_COUNT] = {"world",  "tensor", "pipeline", "data",
-                                                    "shards", "copies", "ends"};
-    timings_enter_collective(comm->backend, kinds[collective->kind], groups[collective->group],
+    wait_on(comm, collective->group, groups[collective->group].purpose);
+    timings_enter_collective(comm->backend, kinds[collective->kind], groups[collective->group].name,
                              tensor_bytes(collective->whole));
+}
+
+static void end_collective(const Comm *comm) {
+    timings_leave(comm->backend);
+    patience_end_wait();
 }
 
 void comm_run(const Comm *comm, Collective collective) {
     if (!prepare(comm, &collective))
         return;
-    time_collective(comm, &collective);
+    begin_collective(comm, &collective);
     comm->transport->run(comm->transport, &collective);
-    timings_leave(comm->backend);
+    end_collective(comm);
 }
 
 Ticket comm_start(const Comm *comm, Collective collective) {
     if (!prepare(comm, &collective))
         return 0;
-    time_collective(comm, &collective);
+    begin_collective(comm, &collective);
     Ticket ticket = comm->transport->start(comm->transport, &collective);
-    timings_leave(comm->backend);
+    end_collective(comm);
     return ticket;
 }
 
+// Only data parallelism leaves its collectives to run on their own.
 void comm_wait(const Comm *comm, Ticket ticket) {
     if (!ticket)
         return;
+    wait_on(comm, GROUP_SHARDS, groups[GROUP_SHARDS].purpose);
     timings_enter_collective(comm->backend, "wait", NULL, 0);
     comm->transport->wait(comm->transport, ticket);
-    timings_leave(comm->backend);
+    end_collective(comm);
 }
 
 void comm_exchange(const Comm *comm, const Transfer *transfers, int count) {
     if (comm->backend->rehearsing)
         return;
+    Group pipeline = comm->groups[GROUP_PIPELINE];
+    int first = transfers[0].peer, other = first; // a stage has two neighbours at most
     int64_t bytes = 0;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         bytes += tensor_bytes(transfers[i].tensor);
+        other = transfers[i].peer == first ? other : transfers[i].peer;
+    }
+    patience_begin_wait("a transfer between pipeline stages",
+                        (Ranks){pipeline.color + first * pipeline.stride,
+                                (other - first) * pipeline.stride, 1 + (other != first)});
     timings_enter_collective(comm->backend, "send_receive", "pipeline", bytes);
     comm->transport->exchange(comm->transport, transfers, count);
-    timings_leave(comm->backend);
+    end_collective(comm);
+}
+
+bool comm_synchronize(const Comm *comm, Error *error) {
+    if (comm->transport)
+        wait_on(comm, GROUP_WORLD, "its device to finish the step's collectives");
+    bool ok = backend_synchronize(comm->backend, error);
+    patience_end_wait();
+    return ok;
 }

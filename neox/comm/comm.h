@@ -31,7 +31,7 @@ typedef enum {
 
 typedef struct {
     int rank, size;
-    int color; // the same for its members, and for no other rank
+    int color, stride; // as ranks of the job: its first member, and the distance to the next
 } Group;
 
 typedef struct {
@@ -80,6 +80,9 @@ enum {
 
 // All at once. A send ends only when it is received; between two ranks they are matched in order.
 void comm_exchange(const Comm *comm, const Transfer *transfers, int count);
+
+// backend_synchronize, where the back end may have collectives still to do.
+bool comm_synchronize(const Comm *comm, Error *error);
 
 // This rank's share of a tensor's elements, as one row.
 Tensor comm_share(const Comm *comm, GroupKind group, Tensor whole);

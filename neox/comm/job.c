@@ -2,9 +2,11 @@
 
 #include <omp.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "comm/hosts.h"
+#include "comm/patience.h"
 
 static Job this_job = {.size = 1, .local_size = 1};
 static bool failed_together;
@@ -38,6 +40,18 @@ bool job_supports_ranks(Error *error) {
                              "install libopenmpi-dev and run make again");
 }
 
+// From the thread that keeps time, while the main one is stuck inside MPI. Should that hang too,
+// the alarm ends this process, and the launcher the others.
+static void end_stuck_job(void) {
+    alarm(2);
+    hosts->stop(ERROR_RUN);
+    _exit(ERROR_RUN);
+}
+
+static void wait_on_all(const char *what) {
+    patience_begin_wait(what, (Ranks){0, 1, this_job.size});
+}
+
 bool job_join(Error *error) {
     int expected = job_launched_ranks();
     if (expected <= 1)
@@ -50,6 +64,7 @@ bool job_join(Error *error) {
                           "MPI that neox was built with, or give srun --mpi=pmix",
                           expected, this_job.size);
     log_set_quiet(this_job.rank > 0);
+    patience_start(end_stuck_job);
     int share = max_i64(1, hosts->count_local_cores() / this_job.local_size);
     if (!getenv("OMP_NUM_THREADS"))
         omp_set_num_threads(min_i64(share, omp_get_max_threads()));
@@ -59,12 +74,16 @@ bool job_join(Error *error) {
 bool job_agree(bool ok, Error *error) {
     if (this_job.size == 1)
         return ok;
+    wait_on_all("word that all is well");
     int first = hosts->minimum(ok ? this_job.size : this_job.rank);
+    patience_end_wait();
     if (first == this_job.size)
         return true;
     if (first > 0 && first == this_job.rank)
         error_prefix(error, "rank %d", first);
+    wait_on_all("word of what went wrong");
     hosts->broadcast(error, sizeof *error, first);
+    patience_end_wait();
     failed_together = true;
     return false;
 }
@@ -76,31 +95,42 @@ bool job_fail_early(Error *error) {
 }
 
 void job_sum(int64_t *values, int count) {
+    wait_on_all("a count");
     if (this_job.size > 1)
         hosts->sum(values, count);
+    patience_end_wait();
 }
 
 Text job_gather(const void *bytes, size_t size) {
     Text all = {0};
+    wait_on_all("reports to reach rank 0");
     if (this_job.rank == 0)
         text_append(&all, bytes, size);
     else
         hosts->send_to_first(bytes, size);
     for (int rank = 1; this_job.rank == 0 && rank < this_job.size; rank++)
         hosts->receive(rank, &all);
+    patience_end_wait();
     return all;
 }
 
 void job_broadcast(void *bytes, int size) {
+    wait_on_all("a message from rank 0");
     if (this_job.size > 1)
         hosts->broadcast(bytes, size, 0);
+    patience_end_wait();
 }
 
 bool job_failed_together(void) {
     return failed_together;
 }
 
+void job_carry_on(void) {
+    failed_together = false;
+}
+
 void job_leave(int status) {
+    wait_on_all("the end of the job");
     if (hosts)
         hosts->stop(failed_together ? 0 : status);
 }

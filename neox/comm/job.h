@@ -49,6 +49,9 @@ void job_broadcast(void *bytes, int size);
 // Whether a failure that is about to end this process is one that all ranks know of.
 bool job_failed_together(void);
 
+// After a job_agree that failed, if the job is to go on all the same.
+void job_carry_on(void);
+
 // Ends this rank's part. After a failure of its own it ends the others too, and does not return.
 void job_leave(int status);
 

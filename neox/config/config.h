@@ -94,6 +94,10 @@ PathLists config_path_lists(const DataConfig *data, int split); // training, val
 // Whether `neox eval` has a loss to measure.
 bool config_has_held_out_data(const Config *config);
 
+// Reads an item of skip_iters, "N" or "FIRST-LAST". False if it is malformed, which in a loaded
+// config none is.
+bool config_step_range(const char *text, int64_t *first, int64_t *last);
+
 // Reads `split` as the shares of training, validation and test, which it does not normalize.
 // False if it is malformed or all zero, which that of a loaded config never is.
 bool config_split_shares(const char *split, double shares[3]);

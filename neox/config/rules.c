@@ -3,6 +3,8 @@
 // A rule says nothing where one of its keys is missing or was rejected: that has been reported.
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/macros.h"
 #include "config/rules.h"
@@ -158,6 +160,23 @@ static void derive_precision(Draft *draft) {
     agree_with_precision(draft, "bf16.enabled", &group->bf16_enabled, PRECISION_BFLOAT16);
 }
 
+bool config_step_range(const char *text, int64_t *first, int64_t *last) {
+    char *end;
+    *first = *last = strtoll(text, &end, 10);
+    end += strspn(end, " ");
+    if (*end == '-')
+        *last = strtoll(end + 1, &end, 10);
+    return !*end && *first >= 1 && *last >= *first;
+}
+
+static void check_skips(Draft *draft) {
+    TextList skips = draft->config->training.skip_iters;
+    for (int64_t i = 0, first, last; i < skips.count && is_valid(draft, "skip_iters"); i++)
+        if (!config_step_range(skips.items[i], &first, &last))
+            draft_reject(draft, "skip_iters",
+                         "give steps from 1, singly or in ranges: [700, 1200-1350]");
+}
+
 static void check_checkpoints(Draft *draft, ConfigPurpose purpose) {
     const CheckpointConfig *checkpoint = &draft->config->checkpoint;
     double factor = checkpoint->checkpoint_factor;
@@ -176,6 +195,9 @@ static void check_checkpoints(Draft *draft, ConfigPurpose purpose) {
     if (checkpoint->finetune && !is_given(draft, "load"))
         draft_reject(draft, "finetune", "name the checkpoint to start from in `load`");
     if (!checkpoint->save) {
+        if (is_given(draft, "exit_duration_in_mins"))
+            draft_reject(draft, "exit_duration_in_mins",
+                         "the run would be lost; set save, or remove it");
         note_unused(draft, "checkpoint_factor");
         note_unused(draft, "extra_save_iters");
         note_unused(draft, "keep_last_n_checkpoints");
@@ -192,6 +214,7 @@ void apply_rules(Draft *draft, ConfigPurpose purpose) {
     derive_data(draft);
     check_tokenizer(draft, purpose);
     derive_precision(draft);
+    check_skips(draft);
     check_checkpoints(draft, purpose);
     check_logging(draft, purpose);
     check_inference(draft, purpose);

@@ -154,6 +154,8 @@ groups:
     gradient_accumulation_steps: {type: int, min: 1, max: 16777216, help: Micro-batches in a step; 1 unless the other two imply more.}
     eval_interval: {type: int, default: 1000, min: 1, max: 1e12, help: Steps between validations.}
     eval_iters: {type: int, default: 100, min: 0, max: 1e9, help: Global batches in an evaluation; 0 turns validation and test off.}
+    exit_duration_in_mins: {type: float, above: 0, max: 1e9, help: "Save and exit with status 3 before a step that would end later than this after the start."}
+    skip_iters: {type: text, shape: list, help: "Steps whose batches are not trained on, singly or in ranges: [700, 1200-1350]."}
     exit_interval: {type: int, min: 1, max: 1e12, help: Save and stop at each multiple of this step.}
 
   data:
@@ -204,6 +206,7 @@ groups:
     pipe_parallel_size: {type: int, default: 0, min: 0, max: 4096, help: Pipeline stages; 0 means 1.}
     virtual_pipe_size: {type: int, default: 1, min: 1, max: 4096, help: Model chunks on each pipeline stage; above 1 the schedule is interleaved.}
     model_parallel_size: {type: int, default: 1, min: 1, max: 4096, help: Ranks that share each layer's tensors.}
+    distributed_timeout: {type: float, default: 1800.0, min: 0.1, max: 1e9, help: Seconds that a rank waits for another before the job ends.}
     sequence_parallel: {type: bool, default: false, help: Those ranks also divide the residual stream by token.}
     zero_optimization.stage: {field: zero_stage, alias: zero_stage, type: int, default: 0, min: 0, max: 3, help: "What data-parallel ranks divide: from 1 the optimizer's state, from 2 gradients, at 3 weights."}
     zero_optimization.mics_shard_size: {field: mics_shard_size, type: int, default: -1, min: -1, max: 65536, help: "Hybrid sharding: ZeRO divides within groups of this many data-parallel ranks. -1 is all of them."}
@@ -230,6 +233,7 @@ groups:
     checkpoint_scale: {type: CheckpointScale, default: linear, help: linear for multiples; log for powers.}
     extra_save_iters: {type: int, shape: list, min: 0, max: 1e12, help: More steps to save at; 0 is before the first.}
     keep_last_n_checkpoints: {type: int, min: 1, max: 1e12, help: Delete older checkpoints but for extra_save_iters.}
+    async_save: {type: bool, default: true, help: "Write checkpoints in the background, from a copy in host memory."}
     finetune: {type: bool, default: false, help: Load only the weights and start at step 0.}
     no_load_optim: {type: bool, default: false, help: Load without the optimizer's state.}
     iteration: {type: int, default: -1, min: -1, max: 1e12, help: The step to load; -1 is the latest.}
@@ -279,7 +283,7 @@ no_effect:
      deepspeed_extra_args, steps_per_print, dump_state, flops_profiler,
      comms_logger, csv_monitor]
   neox arranges and starts its ranks itself:
-    [distributed_backend, distributed_timeout, force_multi, master_addr, master_port, no_ssh_check,
+    [distributed_backend, force_multi, master_addr, master_port, no_ssh_check,
      detect_nvlink_pairs, lazy_mpu_init, pipe_partition_method, use_shared_fs]
   Data is always memory-mapped: [data_impl, num_workers, mmap_warmup]
   There is no random state to save, and checkpoints carry checksums:

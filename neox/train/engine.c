@@ -165,7 +165,7 @@ void engine_submit(Engine *engine, const Batch *batch, const StepSettings *setti
 }
 
 bool engine_wait(Engine *engine, BatchSums *sums, Error *error) {
-    bool ok = backend_synchronize(engine->backend, error);
+    bool ok = comm_synchronize(engine->comm, error);
     *sums = engine->exchange->sums;
     return ok;
 }

@@ -1,5 +1,7 @@
 #include "train/run.h"
 
+#include "base/clock.h"
+#include "checkpoint/recovery.h"
 #include "checkpoint/save_folder.h"
 #include "comm/job.h"
 #include "tokenizer/tokenizer.h"
@@ -26,15 +28,23 @@ static bool blame_key(const Run *run, const char *key, Error *error) {
     return fail_input(error, "%s: %s: %s", config_where(run->config, key), key, error->message);
 }
 
-static bool check_save(const Run *run, Error *error) {
-    const char *save = run->config->checkpoint.save;
-    return !save || save_folder_check_writable(save, error) || blame_key(run, "save", error);
+// Together. Once the folder is this job's alone, all the ranks will find the same in it.
+static bool claim_save(Run *run, Error *error) {
+    const CheckpointConfig *keys = &run->config->checkpoint;
+    if (!keys->save)
+        return true;
+    bool claimed = job()->rank > 0 || (save_folder_check_writable(keys->save, error) &&
+                                       save_lock_take(&run->lock, keys->save, error));
+    bool wants_latest = keys->iteration == STEP_LATEST;
+    return (job_agree(claimed, error) &&
+            (!wants_latest || recovery_mend(keys->save, !keys->no_load_optim, error))) ||
+           blame_key(run, "save", error);
 }
 
 // Everything that a rank can find out by itself.
 static bool open_alone(Run *run, Origin *origin, Error *error) {
     if (!origin_find(origin, run->config, error) || !open_data(run, origin, error) ||
-        !origin_check(origin, run->config, run->tokenizer, error) || !check_save(run, error))
+        !origin_check(origin, run->config, run->tokenizer, error))
         return false;
     run->backend = device_open(run->config, error);
     return run->backend != NULL;
@@ -74,7 +84,9 @@ static bool open_engine(Run *run, Error *error) {
 }
 
 bool run_open(Run *run, Config *config, Error *error) {
-    *run = (Run){config, .saved_step = -1};
+    *run = (Run){config, clock_seconds()};
+    if (!claim_save(run, error))
+        return false;
     Origin origin = {0};
     bool opened = open_alone(run, &origin, error);
     bool ok = job_agree(opened, error) && opened &&
@@ -83,19 +95,21 @@ bool run_open(Run *run, Config *config, Error *error) {
         run->counters = origin.counters;
         loss_scale_start(&run->counters.loss_scale, &config->precision,
                          run->engine.model.settings.precision);
-        if (origin.in_save)
-            run->saved_step = origin.counters.step;
         banner_print(&run->engine, run->loader, &origin);
         ok = job_agree(origin_restore(&origin, &run->engine, error), error) &&
              state_publish(&run->engine, error) &&
              job_agree(watch_open(&run->watch, &run->engine, run->counters.step, error), error);
     }
+    if (ok)
+        saver_open(&run->saver, &run->engine, run->counters.step, origin.in_save);
     origin_free(&origin);
     return ok;
 }
 
 void run_close(Run *run) {
+    saver_close(&run->saver);
     watch_close(&run->watch);
+    save_lock_release(&run->lock);
     comm_close(&run->comm);
     batch_free(&run->batches[0], run->backend);
     batch_free(&run->batches[1], run->backend);

@@ -2,12 +2,14 @@
 #ifndef NEOX_TRAIN_RUN_H
 #define NEOX_TRAIN_RUN_H
 
+#include "checkpoint/save_lock.h"
 #include "train/counters.h"
-#include "train/engine.h"
+#include "train/saver.h"
 #include "train/watch.h"
 
 typedef struct {
     Config *config;
+    double opened_at;  // by clock_seconds
     json_t *tokenizer; // as checkpoints store it
     int32_t eod;
     Loader *loader;
@@ -17,7 +19,8 @@ typedef struct {
     Batch batches[2]; // the host fills one while the device works on the other
     Watch watch;
     Counters counters;
-    int64_t saved_step; // the last that `save` holds, or -1
+    SaveLock lock; // rank 0's
+    Saver saver;
 } Run;
 
 // Together: makes every check that can be made before step 1, prints the banner, and loads or

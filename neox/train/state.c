@@ -133,13 +133,17 @@ bool state_load(Engine *engine, Pretrained *model, bool with_optimizer, Error *e
 
 bool state_publish(Engine *engine, Error *error) {
     store_publish_weights(&engine->store);
-    return backend_synchronize(engine->backend, error);
+    return comm_synchronize(engine->comm, error);
 }
 
-bool state_save(Engine *engine, const char *save, const RunRecord *record, Error *error) {
-    Holdings holdings;
-    holdings_list(&holdings, engine, true, optimizer_state_kinds(engine->optimizer.config));
-    bool ok = checkpoint_save(save, record, &holdings.state, error);
-    holdings_free(&holdings);
-    return ok;
+ModelState *state_to_save(const Engine *engine) {
+    Holdings *holdings = memory_new(1, sizeof *holdings);
+    holdings_list(holdings, engine, true, optimizer_state_kinds(engine->optimizer.config));
+    return &holdings->state;
+}
+
+void state_release(ModelState *state) {
+    if (state)
+        holdings_free(state->context);
+    free(state);
 }

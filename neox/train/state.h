@@ -12,7 +12,9 @@ bool state_load(Engine *engine, Pretrained *model, bool with_optimizer, Error *e
 // Together: gives each rank the weights that others have read or made.
 bool state_publish(Engine *engine, Error *error);
 
-// Together. Each element is written by one of the ranks that have it.
-bool state_save(Engine *engine, const char *save, const RunRecord *record, Error *error);
+// What this rank saves: each element falls to one of the ranks that have it. Free it with
+// state_release.
+ModelState *state_to_save(const Engine *engine);
+void state_release(ModelState *state); // harmless on NULL
 
 #endif

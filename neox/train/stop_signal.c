@@ -26,6 +26,7 @@ static void *wait_for_signals(void *unused) {
 }
 
 bool stop_signal_watch(Error *error) {
+    signal(SIGXFSZ, SIG_IGN); // a save beyond `ulimit -f` then fails like any other
     sigemptyset(&watched);
     sigaddset(&watched, SIGINT);
     sigaddset(&watched, SIGTERM);

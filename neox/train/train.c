@@ -8,14 +8,11 @@
 #include "backend/timings.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "checkpoint/save_folder.h"
-#include "checkpoint/save_schedule.h"
 #include "comm/job.h"
+#include "comm/patience.h"
 #include "train/evaluation.h"
 #include "train/learning_rate.h"
-#include "train/replicas.h"
 #include "train/run.h"
-#include "train/state.h"
 #include "train/stop_signal.h"
 
 // Reading ahead is only an attempt: if it fails, the step that needs the batch will say so.
@@ -25,7 +22,15 @@ static void prefetch(Run *run, int64_t step) {
         batch_read(&run->batches[step % 2], run->loader, SPLIT_TRAIN, step, &ignored);
 }
 
-static bool take_step(Run *run, StepReport *report, Error *error) {
+static bool is_listed(TextList skips, int64_t step) {
+    for (int64_t i = 0, first, last; i < skips.count; i++)
+        if (config_step_range(skips.items[i], &first, &last) && step >= first && step <= last)
+            return true;
+    return false;
+}
+
+// Unless it is `learning`, the step only measures its batch's loss.
+static bool take_step(Run *run, bool learning, StepReport *report, Error *error) {
     const Config *config = run->config;
     Counters *counters = &run->counters;
     Batch *batch = &run->batches[counters->step % 2];
@@ -44,7 +49,7 @@ static bool take_step(Run *run, StepReport *report, Error *error) {
         optimizer_step(&config->optimizer, rate, counters->moment_updates + 1, scale),
         scale / counted};
     BatchSums sums;
-    engine_submit(&run->engine, batch, &settings);
+    engine_submit(&run->engine, batch, learning ? &settings : NULL);
     timings_enter(run->backend, PHASE_DATA);
     prefetch(run, counters->step + 1);
     timings_leave(run->backend);
@@ -55,10 +60,10 @@ static bool take_step(Run *run, StepReport *report, Error *error) {
         .step = counters->step + 1,
         .loss = sums.loss_sum / counted,
         .learning_rate = rate,
-        .gradient_norm = sqrt(sums.gradient_squares) / scale,
+        .gradient_norm = learning ? sqrt(sums.gradient_squares) / scale : NAN,
         .tokens_per_second = consumed.samples * batch->length / (clock_seconds() - started),
         .loss_scale = counters->loss_scale.scale,
-        .skipped = !isfinite(sums.gradient_squares),
+        .skipped = !learning || !isfinite(sums.gradient_squares),
     };
     return true;
 }
@@ -75,87 +80,85 @@ static bool evaluate(Run *run, Split split, Error *error) {
     return true;
 }
 
-static bool prune(const CheckpointConfig *keys, int64_t step, Error *error) {
-    return save_folder_prune(keys->save, step, keys->keep_last_n_checkpoints,
-                             keys->extra_save_iters.items, keys->extra_save_iters.count, error);
-}
-
-static bool save(Run *run, Error *error) {
-    const CheckpointConfig *keys = &run->config->checkpoint;
-    int64_t step = run->counters.step;
-    if (!keys->save || run->saved_step == step)
+static bool save(Run *run, bool is_last, Error *error) {
+    if (!run->config->checkpoint.save)
         return true;
-    RunRecord record = {step, config_to_json(run->config), run->tokenizer,
+    RunRecord record = {run->counters.step, config_to_json(run->config), run->tokenizer,
                         counters_to_json(&run->counters)};
-    bool ok = job_agree(watch_sync(&run->watch, error), error) &&
-              replicas_compare(&run->engine, error) &&
-              state_save(&run->engine, keys->save, &record, error) &&
-              job_agree(job()->rank > 0 || prune(keys, step, error), error);
+    if (!watch_sync(&run->watch, error))
+        log_warning("%s", error->message); // the weights matter more than the records
+    bool ok = (is_last ? saver_save_last : saver_begin)(&run->saver, &record, error);
     json_decref(record.config);
     json_decref(record.trainer);
-    if (ok) {
-        run->saved_step = step;
-        log_info("saved %s/global_step%" PRId64, keys->save, step);
-    }
     return ok;
 }
 
-static bool save_if_scheduled(Run *run, Error *error) {
-    return !save_is_scheduled(&run->config->checkpoint, run->counters.step) || save(run, error);
+static bool count_step(Run *run, const StepReport *report, bool learning, Error *error) {
+    if (!learning) {
+        run->counters.step++;
+        return true;
+    }
+    // In fp16 that is how the loss scale finds its level.
+    if (report->skipped && report->loss_scale == 0 && run->counters.skipped_in_a_row == 0)
+        log_warning("step %" PRId64 " is skipped, since its gradient is not finite", report->step);
+    saver_note_loss(&run->saver, report->loss);
+    return counters_advance(&run->counters, &run->config->precision, report->skipped, error);
 }
 
-// Validation comes before the save, so that a checkpoint's step has nothing left to do.
+// Validation comes before any save, so that a checkpoint's step has nothing left to do.
 static bool advance(Run *run, Error *error) {
+    const TrainingConfig *training = &run->config->training;
+    int64_t step = run->counters.step + 1;
+    bool learning = !is_listed(training->skip_iters, step);
+    patience_note_step(step);
     StepReport report;
-    if (!take_step(run, &report, error))
+    if (!take_step(run, learning, &report, error))
         return false;
     watch_end_step(&run->watch, &report);
-    if (!job_agree(counters_advance(&run->counters, &run->config->precision, report.skipped, error),
-                   error))
-        return false;
-    int64_t interval = run->config->training.eval_interval;
-    if (report.step % interval == 0 && !evaluate(run, SPLIT_VALID, error))
-        return false;
-    return save_if_scheduled(run, error);
+    return job_agree(count_step(run, &report, learning, error), error) &&
+           (step % training->eval_interval != 0 || evaluate(run, SPLIT_VALID, error));
 }
 
 static bool finish(Run *run, Error *error) {
     int64_t step = run->counters.step, interval = run->config->training.eval_interval;
-    return save(run, error) && (step % interval == 0 || evaluate(run, SPLIT_VALID, error)) &&
+    return save(run, true, error) && (step % interval == 0 || evaluate(run, SPLIT_VALID, error)) &&
            evaluate(run, SPLIT_TEST, error) && job_agree(watch_sync(&run->watch, error), error);
 }
 
-static bool any_rank_was_signalled(void) {
-    int64_t count = stop_signal_received();
-    job_sum(&count, 1);
-    return count > 0;
+// Together: what stops the run here, as it completes "stopped ...", or NULL.
+static const char *interruption(const Run *run, double step_seconds) {
+    double limit = 60 * run->config->training.exit_duration_in_mins;
+    int64_t votes[] = {stop_signal_received(),
+                       limit > 0 && clock_seconds() - run->opened_at + step_seconds > limit};
+    job_sum(votes, COUNT_OF(votes));
+    return votes[0] ? "by a signal" : votes[1] ? "by exit_duration_in_mins" : NULL;
 }
 
-static bool stop_early(Run *run, bool signalled, Error *error) {
-    if (!save(run, error))
+static bool stop_early(Run *run, const char *cause, Error *error) {
+    if (!save(run, true, error))
         return false;
-    if (!signalled) {
+    if (!cause) {
         log_info("stopping at step %" PRId64 ", as exit_interval asks", run->counters.step);
         return true;
     }
     error_set(error, ERROR_STOPPED,
-              "stopped by a signal at step %" PRId64 "; the same command resumes the run",
+              "stopped %s at step %" PRId64 "; the same command resumes the run", cause,
               run->counters.step);
     return job_agree(false, error);
 }
 
 static bool run_steps(Run *run, Error *error) {
     const TrainingConfig *training = &run->config->training;
-    if (!save_if_scheduled(run, error))
-        return false;
     while (run->counters.step < training->train_iters) {
-        if (!advance(run, error))
+        double started = clock_seconds();
+        if ((saver_poll(&run->saver, run->counters.step) && !save(run, false, error)) ||
+            !advance(run, error))
             return false;
         int64_t step = run->counters.step;
         bool exit_due = training->exit_interval > 0 && step % training->exit_interval == 0;
-        bool signalled = any_rank_was_signalled();
-        if (step < training->train_iters && (exit_due || signalled))
-            return stop_early(run, signalled, error);
+        const char *cause = interruption(run, clock_seconds() - started);
+        if (step < training->train_iters && (exit_due || cause))
+            return stop_early(run, cause, error);
     }
     return finish(run, error);
 }

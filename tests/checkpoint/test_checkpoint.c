@@ -1,11 +1,12 @@
 #include "checkpoint/scratch.h"
 
 #include <float.h>
+#include <math.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/save.h"
 
 // The matrix spans two blocks.
 static Parameter rows[] = {
@@ -43,7 +44,14 @@ static bool save_state(const char *save, int64_t step, ModelState state) {
         json_array_append_new(reals, json_real(awkward_reals[i]));
     RunRecord record = {step, json_pack("{si}", "seed", 1), json_pack("{ss#}", "text", "a\0b", 3),
                         json_pack("{so}", "reals", reals)};
-    bool ok = checkpoint_save(save, &record, &state, &error);
+    PendingSave pending;
+    bool ok = pending_save_open(&pending, save, &record, &state, &error) &&
+              pending_save_write(&pending, &error);
+    if (ok) {
+        pending_save_collect(&pending);
+        ok = pending_save_publish(&pending, &error);
+    }
+    pending_save_close(&pending);
     json_decref(record.config);
     json_decref(record.tokenizer);
     json_decref(record.trainer);
@@ -142,6 +150,19 @@ UNIT_TEST(a_save_that_runs_out_of_room_leaves_the_last_one) {
     assert_true(load(1));
 }
 
+static bool give_an_infinity(void *context, const StateChunk *chunk, Error *unused) {
+    give(context, chunk, unused);
+    chunk->values[chunk->count - 1] = chunk->holding == 1 ? -INFINITY : FLT_MAX;
+    return true;
+}
+
+UNIT_TEST(weights_that_are_not_finite_are_not_saved) {
+    assert_false(
+        save_state("save", 1, (ModelState){&table, whole, COUNT_OF(whole), 1, give_an_infinity}));
+    expect_error("bias is no longer finite");
+    expect_names("save", "");
+}
+
 static bool die_at_the_optimizer(void *context, const StateChunk *chunk, Error *unused) {
     if (chunk->kind == STATE_SECOND_MOMENT)
         raise(SIGKILL);
@@ -166,6 +187,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(all_that_is_saved_comes_back),
         scratch_test(weights_alone_cannot_restore_an_optimizer),
+        scratch_test(weights_that_are_not_finite_are_not_saved),
         scratch_test(equal_runs_give_equal_bytes),
         scratch_test(a_read_checks_just_the_blocks_that_it_touches),
         scratch_test(a_save_that_runs_out_of_room_leaves_the_last_one),

@@ -12,6 +12,11 @@ static void expect_saves(CheckpointConfig config, int64_t last_step, const char 
         if (save_is_scheduled(&config, step))
             text_printf(&steps, "%s%" PRId64, steps.length ? " " : "", step);
     assert_string_equal(steps.data, expected);
+    for (int64_t step = 0; step < last_step; step++)
+        assert_int_equal(save_next_scheduled(&config, step),
+                         save_is_scheduled(&config, step + 1)
+                             ? step + 1
+                             : save_next_scheduled(&config, step + 1));
     text_free(&steps);
 }
 

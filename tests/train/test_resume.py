@@ -175,14 +175,3 @@ def test_a_changed_batch_size_is_reported(new_run):
     run = new_run(exit_interval=2)
     run.train()
     assert "train_batch_size is 8, but was 4" in run.train(train_batch_size=8)
-
-
-def test_a_flipped_byte_stops_the_resume(new_run):
-    run = new_run(exit_interval=2)
-    run.train()
-    victim = max((run.save / "global_step2").glob("*.safetensors"))
-    damaged = bytearray(victim.read_bytes())
-    damaged[-5] ^= 1
-    victim.write_bytes(damaged)
-    assert victim.name in run.train(status=2)
-    assert len(run.curve()) == 2

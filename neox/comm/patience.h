@@ -1,0 +1,25 @@
+// Ends the job when this rank has waited too long for others.
+//
+// Whatever can wait on another rank says so first. A thread counts the time in short naps, so a job
+// that is suspended as a whole and then continued has not been waiting.
+#ifndef NEOX_COMM_PATIENCE_H
+#define NEOX_COMM_PATIENCE_H
+
+#include <stdint.h>
+
+// Ranks of the job: `count` of them, `stride` apart.
+typedef struct {
+    int first, stride, count;
+} Ranks;
+
+// Once. `end_job` does not return.
+void patience_start(void (*end_job)(void));
+
+void patience_set_limit(double seconds);
+void patience_note_step(int64_t step); // the one now under way, for the message
+
+// From the main thread. `what` is a constant that completes "waiting for ...".
+void patience_begin_wait(const char *what, Ranks ranks);
+void patience_end_wait(void);
+
+#endif
