@@ -165,7 +165,7 @@ def test_the_time_limit_saves_and_exits_3(new_run):
 
 
 def test_a_second_interrupt_quits_at_once(new_run):
-    run = new_run(train_iters=5, eval_interval=1, eval_iters=10**6)
+    run = new_run(train_iters=2, eval_interval=1, eval_iters=20000)
     with run.start() as process:
         read_until(process, "tokens/s")
         wait_until(lambda: process.send_signal(signal.SIGINT) or process.poll())

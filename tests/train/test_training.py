@@ -120,7 +120,7 @@ def test_a_diverged_run_skips_steps_and_then_stops(new_run):
     assert "has not been finite for 50 steps" in printed
     assert [line.get("skipped") for line in run.metrics()] == [None] + [True] * 50
     assert run.metrics()[-1]["grad_norm"] is None
-    assert all(np.isfinite(tensor).all() for tensor in run.tensors().values())
+    assert run.saved_steps() == []
 
 
 def test_the_banner_tells_the_truth(new_run):
