@@ -53,6 +53,7 @@ bench:
 	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/peers.installed
 	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/parallel.py --build $(BUILD)
+	$(VENV)/bin/python tools/bench/saving.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/generation.py --build $(BUILD)
 
 C_FILES := $(shell find neox tests tools -name '*.[ch]')
