@@ -27,6 +27,7 @@ python  python3-venv     module   ensurepip
 python  ca-certificates  file     /etc/ssl/certs
 test    libcmocka-dev    header   cmocka.h
 test    iproute2         program  ip
+test    zstd             program  zstd
 slurm   iproute2         program  ip
 slurm   munge            file     /usr/sbin/munged
 slurm   slurm-wlm        file     /usr/sbin/slurmctld

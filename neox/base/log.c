@@ -13,14 +13,14 @@ static bool is_quiet;
 static char status[256]; // guarded by stderr's lock
 
 // A job in the background must not draw over the shell's prompt.
-static bool has_terminal(void) {
+bool log_has_terminal(void) {
     const char *kind = getenv("TERM");
     return getenv(SHARED_TERMINAL) ||
            (kind && strcmp(kind, "dumb") != 0 && tcgetpgrp(STDERR_FILENO) == getpgrp());
 }
 
 void log_share_terminal(void) {
-    if (has_terminal())
+    if (log_has_terminal())
         setenv(SHARED_TERMINAL, "1", true);
 }
 
@@ -34,7 +34,7 @@ void log_status(const char *format, ...) {
     va_start(arguments, format);
     flockfile(stderr);
     status[0] = '\0';
-    if (!is_quiet && has_terminal()) {
+    if (!is_quiet && log_has_terminal()) {
         vsnprintf(status, sizeof status, format, arguments);
         draw_status();
     }

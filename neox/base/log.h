@@ -17,6 +17,7 @@ void log_error(const char *format, ...) PRINTF_LIKE(1, 2);   // "error: ..."
 // On a terminal, one line below the others that each call replaces. Elsewhere, nothing.
 void log_status(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_clear_status(void);
+bool log_has_terminal(void);
 
 // Before running a launcher, which relays its ranks' output by pipes: tells them of a terminal.
 void log_share_terminal(void);

@@ -70,6 +70,7 @@ bool flag_choice(const Arguments *arguments, const char *name, const char *const
 
 extern const Command batch_command;
 extern const Command config_command;
+extern const Command dataset_command;
 extern const Command eval_command;
 extern const Command export_command;
 extern const Command generate_command;

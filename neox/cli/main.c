@@ -19,6 +19,7 @@ static const Command *const commands[] = {
     &report_command,
     &selftest_command,
     &preprocess_data_command,
+    &dataset_command,
     &inspect_checkpoint_command,
 };
 

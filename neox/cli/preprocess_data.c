@@ -1,35 +1,28 @@
 // tools/preprocess_data: text in, GPT-NeoX's .bin and .idx out.
 #include <omp.h>
-#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/dataset_summary.h"
+#include "data/partial_files.h"
 #include "data/preprocess.h"
+#include "report/progress_bar.h"
 
 enum {
-    MOST_WORKERS = 1024
+    MOST_WORKERS = 1024,
+    MOST_CACHE_MIB = 4096,
 };
 
-static atomic_int caught_signal;
-
-static void catch_signal(int number) {
-    caught_signal = number;
-}
-
-// The first signal lets the unfinished files be removed; a second ends the process at once.
-static void defer_signal(int number) {
-    struct sigaction action = {.sa_handler = catch_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(number, &action, NULL);
-}
-
 static bool check_flags(const Arguments *arguments, Error *error) {
-    if (flag_given(arguments, "--ftfy"))
-        return fail_input(error, "--ftfy is not supported; repair the text with ftfy beforehand, "
-                                 "and leave the flag out");
+    bool has_prompt = flag_given(arguments, "--prompt-key");
+    if (has_prompt != flag_given(arguments, "--response-key"))
+        return fail_input(error, "--prompt-key and --response-key go together; give both");
+    if (has_prompt && flag_given(arguments, "--jsonl-keys"))
+        return fail_input(error, "--prompt-key and --response-key name the fields to read; leave "
+                                 "out --jsonl-keys");
     const char *format = flag_text(arguments, "--dataset-impl");
     if (format && strcmp(format, "mmap") != 0)
         return fail_input(error, "--dataset-impl %s is not supported; only mmap can be trained on",
@@ -47,68 +40,96 @@ static void warn_of_unused_files(const Arguments *arguments, const Tokenizer *to
         log_notice("--vocab-file and --merge-file have no effect on %s", tokenizer_type(tokenizer));
 }
 
-static void print_count(const char *name, int64_t count) {
-    if (count > 0)
-        printf("  %-25s %15s\n", name, label_count(count).text);
+static void print_dataset(const PreprocessReport *report, size_t index) {
+    const DatasetReport *dataset = &report->datasets[index];
+    summary_start(dataset->prefix);
+    summary_count("documents", dataset->documents);
+    summary_count("tokens", dataset->tokens);
+    summary_count("masked tokens", dataset->masked_tokens);
+    summary_count("empty documents dropped", dataset->empty_documents);
 }
 
-static void print_report(const PreprocessReport *report) {
-    for (size_t i = 0; i < report->dataset_count; i++) {
-        const DatasetReport *dataset = &report->datasets[i];
-        printf("%s.bin and .idx\n", dataset->prefix);
-        print_count("documents", dataset->documents);
-        print_count("tokens", dataset->tokens);
-        print_count("empty documents dropped", dataset->empty_documents);
-        print_count("bad lines dropped", report->bad_lines);
-        print_count("bad bytes replaced", report->replaced_bytes);
-        print_count("damaged files cut short", report->damaged_files);
-        json_t *path = json_string_nocheck(dataset->prefix);
-        char *quoted = json_dumps(path, JSON_ENCODE_ANY); // NULL if the path is not UTF-8
-        printf("For the config:\n  \"data_path\": %s,\n", quoted ? quoted : dataset->prefix);
-        free(quoted);
-        json_decref(path);
-    }
+static void print_report(const PreprocessOptions *options, const PreprocessReport *report) {
+    for (size_t i = 0; i < report->dataset_count; i++)
+        print_dataset(report, i);
+    summary_count("bad lines dropped", report->bad_records);
+    summary_count("bad bytes replaced", report->replaced_bytes);
+    summary_count("damaged files cut short", report->damaged_files);
+    summary_count("archive members left out", report->members_left_out);
+    if (report->statistics.words > 0)
+        summary_percent("word cache hit rate",
+                        (double)report->statistics.cache_hits / report->statistics.words);
+    printf("For the config%s:\n",
+           report->dataset_count > 1 && !options->makes_labels ? ", one of" : "");
+    for (size_t i = 0; i < report->dataset_count; i++)
+        summary_key(options->makes_labels && i == DATASET_LABELS ? "label_data_path" : "data_path",
+                    report->datasets[i].prefix);
     if (report->datasets[0].documents == 1)
         log_notice("`split` deals out whole documents, so this one alone leaves nothing for "
                    "validation; several files, or a .jsonl with a document a line, would");
 }
 
-static bool convert(const Arguments *arguments, const Corpus *corpus, const Tokenizer *tokenizer,
-                    int workers, Error *error) {
-    Words keys = flag_words(arguments, "--jsonl-keys");
-    PreprocessOptions options = {
-        .corpus = corpus,
-        .tokenizer = tokenizer,
-        .output_prefix = flag_text(arguments, "--output-prefix"),
-        .keys = keys.count ? keys.items : (const char *[]){"text"},
-        .key_count = keys.count ? keys.count : 1,
-        .append_eod = flag_given(arguments, "--append-eod"),
-        .skip_bad = flag_given(arguments, "--skip-bad"),
-        .workers = workers,
-        .interrupted = &caught_signal,
-    };
+static void show_progress(void *bar, int64_t stored_bytes, int64_t tokens) {
+    progress_bar_show(bar, stored_bytes, tokens);
+}
+
+static bool convert(PreprocessOptions options, Error *error) {
+    const Corpus *corpus = options.input.corpus;
+    int64_t size = corpus->has_pipe ? 0 : corpus->stored_bytes;
     log_info("tokenizing %zu file%s (%s) with %s on %d thread%s", corpus->count,
-             corpus->count == 1 ? "" : "s", label_bytes((double)corpus->stored_bytes).text,
-             tokenizer_type(tokenizer), workers, workers == 1 ? "" : "s");
-    defer_signal(SIGINT);
-    defer_signal(SIGTERM);
-    double start = clock_seconds();
+             corpus->count == 1 ? "" : "s",
+             corpus->has_pipe ? "size unknown" : label_bytes((double)size).text,
+             tokenizer_type(options.tokenizer), options.workers, options.workers == 1 ? "" : "s");
+    ProgressBar bar = progress_bar_start(size);
+    options.on_progress = show_progress;
+    options.observer = &bar;
     PreprocessReport report;
     bool ok = preprocess(&options, &report, error);
+    log_clear_status();
     if (ok) {
-        log_info("done in %.1fs", clock_seconds() - start);
-        print_report(&report);
-    } else if (caught_signal) {
-        raise(caught_signal);
+        double seconds = clock_seconds() - bar.start_time;
+        log_info("done in %.1fs, at %.1f MB/s", seconds, report.stored_bytes / seconds / 1e6);
+        print_report(&options, &report);
     }
     preprocess_report_free(&report);
     return ok;
 }
 
-static bool run(const Arguments *arguments, Error *error) {
-    int64_t workers = omp_get_num_procs();
+// `keys` has room for two, and must outlive the options.
+static bool read_options(const Arguments *arguments, const char **keys, PreprocessOptions *options,
+                         Error *error) {
+    static const char *const format_names[] = {"auto", "text", "jsonl", NULL};
+    static const CorpusFormat formats[] = {CORPUS_UNKNOWN, CORPUS_TEXT, CORPUS_JSON_LINES};
+    int64_t workers = omp_get_num_procs(), cache_mib = ENCODER_CACHE_BYTES >> 20;
+    int format = 0;
     if (!check_flags(arguments, error) ||
-        !flag_integer(arguments, "--workers", 1, MOST_WORKERS, &workers, error))
+        !flag_integer(arguments, "--workers", 1, MOST_WORKERS, &workers, error) ||
+        !flag_integer(arguments, "--cache-mb", 0, MOST_CACHE_MIB, &cache_mib, error) ||
+        !flag_choice(arguments, "--input-format", format_names, &format, error))
+        return false;
+    bool makes_labels = flag_given(arguments, "--prompt-key");
+    keys[KEY_PROMPT] = makes_labels ? flag_text(arguments, "--prompt-key") : "text";
+    keys[KEY_RESPONSE] = flag_text(arguments, "--response-key");
+    Words listed = flag_words(arguments, "--jsonl-keys");
+    *options = (PreprocessOptions){
+        .input = {.format = formats[format],
+                  .keys = listed.count ? listed.items : keys,
+                  .key_count = listed.count ? listed.count : 1U + makes_labels,
+                  .skip_bad = flag_given(arguments, "--skip-bad")},
+        .output_prefix = flag_text(arguments, "--output-prefix"),
+        .makes_labels = makes_labels,
+        .append_eod = flag_given(arguments, "--append-eod"),
+        .use_ftfy = flag_given(arguments, "--ftfy"),
+        .workers = (int)workers,
+        .cache_bytes = (size_t)cache_mib << 20,
+    };
+    return true;
+}
+
+static bool run(const Arguments *arguments, Error *error) {
+    const char *keys[2];
+    PreprocessOptions options;
+    if (!read_options(arguments, keys, &options, error) || !partial_files_watch(error))
         return false;
     Tokenizer *tokenizer = tokenizer_load(flag_text(arguments, "--tokenizer-type"),
                                           flag_text(arguments, "--vocab-file"),
@@ -117,11 +138,13 @@ static bool run(const Arguments *arguments, Error *error) {
         return false;
     warn_of_unused_files(arguments, tokenizer);
     Corpus corpus = {0};
+    options.tokenizer = tokenizer;
+    options.input.corpus = &corpus;
     Words inputs = flag_words(arguments, "--input");
     bool ok = true;
     for (size_t i = 0; ok && i < inputs.count; i++)
         ok = corpus_add(&corpus, inputs.items[i], error);
-    ok = ok && convert(arguments, &corpus, tokenizer, (int)workers, error);
+    ok = ok && convert(options, error);
     corpus_free(&corpus);
     tokenizer_free(tokenizer);
     return ok;
@@ -133,30 +156,40 @@ const Command preprocess_data_command = {
     .summary = "Tokenize text into a dataset to train on.",
     .usage = "--input PATH,... --output-prefix PREFIX --tokenizer-type TYPE [options]",
     .details =
-        "A .jsonl file has a document a line, as {\"text\": \"...\"}. Any other text file is\n"
-        "one document. Both may be gzipped. A folder gives its .jsonl and .txt files.",
+        "A .jsonl file has a document a line, as {\"text\": \"...\"}, and a .json file may be an\n"
+        "array of them. Any other text file is one document. Each may be compressed (gzip, zstd,\n"
+        "xz, bzip2, lz4), or inside a zip or tar archive. A folder gives the files in it.",
     .example = "tools/preprocess_data --input corpus.jsonl --output-prefix data/corpus \\\n"
                "    --tokenizer-type GPT2BPETokenizer --vocab-file vocab.json \\\n"
                "    --merge-file merges.txt --append-eod",
     .flags =
         (const Flag[]){
-            {"--input", FLAG_LIST, "PATH,...", "files and folders, in order", .required = true},
+            {"--input", FLAG_LIST, "PATH,...", "files, folders and - for stdin, in order",
+             .required = true},
             {"--output-prefix", FLAG_VALUE, "PREFIX", "writes PREFIX_KEY_document.bin and .idx",
              .required = true},
-            {"--tokenizer-type", FLAG_VALUE, "TYPE", "GPT2BPETokenizer or CharLevelTokenizer",
+            {"--tokenizer-type", FLAG_VALUE, "TYPE",
+             "GPT2BPETokenizer, HFTokenizer, HFGPT2Tokenizer, SPMTokenizer, TiktokenTokenizer or "
+             "CharLevelTokenizer",
              .required = true},
-            {"--vocab-file", FLAG_VALUE, "FILE", "GPT2BPETokenizer's vocab.json"},
+            {"--vocab-file", FLAG_VALUE, "FILE",
+             "its vocab.json, tokenizer.json, .model or rank file"},
             {"--merge-file", FLAG_VALUE, "FILE", "GPT2BPETokenizer's merges.txt"},
             {"--jsonl-keys", FLAG_LIST, "KEY...",
              "the fields to read, a dataset each (default: text)"},
+            {"--prompt-key", FLAG_VALUE, "KEY", "make labels too, which mask this field"},
+            {"--response-key", FLAG_VALUE, "KEY", "the field that follows it, to be learned"},
+            {"--input-format", FLAG_VALUE, "FORMAT",
+             "jsonl or text, for every file (default: auto)"},
             {"--append-eod", FLAG_SWITCH, NULL, "end each document with the end-of-document token"},
             {"--skip-bad", FLAG_SWITCH, NULL,
-             "go on past bad lines, bytes and gzip data, and count them"},
+             "go on past bad lines, bytes and archives, and count them"},
+            {"--ftfy", FLAG_SWITCH, NULL, "repair the text with Python's ftfy first"},
             {"--workers", FLAG_VALUE, "N", "threads (default: all cores); the output is the same"},
+            {"--cache-mb", FLAG_VALUE, "N", "MiB of cached words for each thread (default: 16)"},
             {"--dataset-impl", FLAG_VALUE, "mmap", "the only format"},
             {"--num-docs", FLAG_VALUE, "N", "no effect; for GPT-NeoX's scripts"},
             {"--log-interval", FLAG_VALUE, "N", "no effect; for GPT-NeoX's scripts"},
-            {"--ftfy", FLAG_SWITCH, NULL, "not supported"},
             {0},
         },
     .run = run,

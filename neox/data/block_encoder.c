@@ -4,102 +4,228 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/byte_vector.h"
 #include "base/memory.h"
 #include "base/utf8.h"
-#include "data/json_line.h"
+#include "data/dataset_writer.h"
 
-void block_encoder_open(BlockEncoder *encoder, const PreprocessOptions *options) {
-    *encoder = (BlockEncoder){options, encoder_new(options->tokenizer)};
-    encoder->texts = memory_new(options->key_count, sizeof *encoder->texts);
-    encoder->fields = memory_new(options->key_count, sizeof *encoder->fields);
+enum {
+    KEPT_BYTES = 8 << 20 // a buffer that one long line or word has grown past this is given back
+};
+
+void encoded_block_free(EncodedBlock *encoded) {
+    for (size_t i = 0; i < encoded->part_count; i++) {
+        free(encoded->parts[i].tokens.ids);
+        free(encoded->parts[i].ends);
+    }
+    free(encoded->parts);
+    free(encoded->first_problem);
+    *encoded = (EncodedBlock){0};
+}
+
+static void clear(EncodedBlock *encoded, size_t part_count) {
+    EncodedPart *parts = encoded->parts ? encoded->parts : memory_new(part_count, sizeof *parts);
+    for (EncodedPart *part = parts; part < parts + part_count; part++) {
+        if (part->tokens.capacity > KEPT_BYTES / sizeof *part->tokens.ids) {
+            free(part->tokens.ids);
+            part->tokens = (Tokens){0};
+        }
+        part->tokens.count = part->end_count = 0;
+        part->masked_tokens = part->empty_documents = 0;
+    }
+    free(encoded->first_problem);
+    *encoded = (EncodedBlock){parts, part_count};
+}
+
+TokenType dataset_token_type(const PreprocessOptions *options, size_t dataset) {
+    return options->makes_labels && dataset == DATASET_LABELS
+               ? TOKEN_I32
+               : token_type_for(tokenizer_size(options->tokenizer));
+}
+
+bool block_encoder_open(BlockEncoder *encoder, const PreprocessOptions *options, Error *error) {
+    const Tokenizer *tokenizer = options->tokenizer;
+    *encoder = (BlockEncoder){options, encoder_with_cache(tokenizer, options->cache_bytes, error),
+                              tokenizer_frame(tokenizer), tokenizer_eod(tokenizer)};
+    json_record_open(&encoder->record, options->input.keys, options->input.key_count);
+    return encoder->encoder && (!options->use_ftfy || ftfy_start(&encoder->ftfy, error));
 }
 
 void block_encoder_close(BlockEncoder *encoder) {
-    for (size_t key = 0; key < encoder->options->key_count; key++) {
-        text_free(&encoder->texts[key]);
-        free(encoder->fields[key].tokens.ids);
-        free(encoder->fields[key].ends);
-    }
-    free(encoder->texts);
-    free(encoder->fields);
-    free(encoder->first_problem);
     encoder_free(encoder->encoder);
+    json_record_close(&encoder->record);
+    ftfy_stop(&encoder->ftfy);
+    text_free(&encoder->repaired);
+    text_free(&encoder->fixed);
 }
 
-static bool add_text(BlockEncoder *encoder, size_t key, const Text *text, bool ends_document,
-                     Error *error) {
-    EncodedField *field = &encoder->fields[key];
-    if (!encoder_encode(encoder->encoder, text->data, text->length, &field->tokens, error))
-        return false;
-    if (!ends_document)
-        return true;
-    if (field->end_count == field->end_capacity) {
-        field->end_capacity = 2 * field->end_capacity + 1;
-        field->ends = memory_resize(field->ends, field->end_capacity, sizeof *field->ends);
+static bool add_text(BlockEncoder *encoder, const Text *text, bool starts_document,
+                     EncodedPart *part, Error *error) {
+    if (encoder->options->use_ftfy) {
+        if (!ftfy_fix(&encoder->ftfy, text->data, text->length, &encoder->fixed, error))
+            return false;
+        text = &encoder->fixed;
     }
-    field->ends[field->end_count++] = field->tokens.count;
+    return text->length == 0 || encoder_encode_piece(encoder->encoder, text->data, text->length,
+                                                     starts_document, &part->tokens, error);
+}
+
+static bool add_ids(EncodedPart *part, const int32_t *ids, size_t count, Error *error) {
+    return count == 0 || tokens_append(&part->tokens, ids, count, error);
+}
+
+static bool start_document(const BlockEncoder *encoder, EncodedPart *part, Error *error) {
+    return add_ids(part, encoder->frame.before, encoder->frame.before_count, error);
+}
+
+static void mark_end(EncodedPart *part) {
+    if (part->end_count == part->end_capacity) {
+        part->end_capacity = 2 * part->end_capacity + 1;
+        part->ends = memory_resize(part->ends, part->end_capacity, sizeof *part->ends);
+    }
+    part->ends[part->end_count++] = part->tokens.count;
+}
+
+static bool end_document(const BlockEncoder *encoder, EncodedPart *part, Error *error) {
+    if (!add_ids(part, encoder->frame.after, encoder->frame.after_count, error) ||
+        !add_ids(part, &encoder->eod, encoder->options->append_eod, error))
+        return false;
+    mark_end(part);
     return true;
 }
 
-// Places the problem in `error` in its file, and says whether the work goes on.
-static bool tolerate(BlockEncoder *encoder, const Block *block, int64_t line, const char *effect,
+static bool drop_document(EncodedPart *part, size_t start) {
+    part->tokens.count = start;
+    part->empty_documents++;
+    return true;
+}
+
+static bool add_piece(BlockEncoder *encoder, const Text *text, bool starts, bool ends,
+                      EncodedPart *part, Error *error) {
+    size_t start = part->tokens.count;
+    if ((starts && !start_document(encoder, part, error)) ||
+        !add_text(encoder, text, starts, part, error))
+        return false;
+    if (starts && ends && part->tokens.count == start + encoder->frame.before_count)
+        return drop_document(part, start);
+    return !ends || end_document(encoder, part, error);
+}
+
+// The two are tokenized apart, so that the prompt has the ids that it will have when it is asked.
+static bool add_exchange(BlockEncoder *encoder, EncodedBlock *encoded, Error *error) {
+    const Text *prompt = &encoder->record.texts[KEY_PROMPT];
+    const Text *response = &encoder->record.texts[KEY_RESPONSE];
+    EncodedPart *text = &encoded->parts[DATASET_TEXT], *labels = &encoded->parts[DATASET_LABELS];
+    size_t start = text->tokens.count;
+    if (!start_document(encoder, text, error) || !add_text(encoder, prompt, true, text, error))
+        return false;
+    size_t response_start = text->tokens.count;
+    if (!add_text(encoder, response, prompt->length == 0, text, error))
+        return false;
+    if (text->tokens.count == response_start)
+        return drop_document(text, start);
+    if (!end_document(encoder, text, error) ||
+        !add_ids(labels, text->tokens.ids + start, text->tokens.count - start, error))
+        return false;
+    for (size_t i = start; i < response_start; i++)
+        labels->tokens.ids[i] = LABEL_MASKED;
+    labels->masked_tokens += (int64_t)(response_start - start);
+    mark_end(labels);
+    return true;
+}
+
+static bool add_record(BlockEncoder *encoder, EncodedBlock *encoded, Error *error) {
+    if (encoder->options->makes_labels)
+        return add_exchange(encoder, encoded, error);
+    for (size_t key = 0; key < encoded->part_count; key++)
+        if (!add_piece(encoder, &encoder->record.texts[key], true, true, &encoded->parts[key],
+                       error))
+            return false;
+    return true;
+}
+
+// Says whether the work goes on after the problem in `error`.
+static bool tolerate(const BlockEncoder *encoder, EncodedBlock *encoded, const char *effect,
                      Error *error) {
-    error_prefix(error, "%s:%" PRId64, block->file->path, line);
-    if (!encoder->options->skip_bad)
+    if (!encoder->options->input.skip_bad)
         return fail_input(error, "%s, or pass --skip-bad to %s", error->message, effect);
-    if (!encoder->first_problem)
-        encoder->first_problem = string_format("%s", error->message);
+    encoded->first_problem = string_format("%s", error->message);
     return true;
 }
 
-static bool encode_text(BlockEncoder *encoder, const Block *block, Error *error) {
+static bool encode_piece(BlockEncoder *encoder, const Block *block, EncodedBlock *encoded,
+                         Error *error) {
     const Text *text = &block->text;
     size_t valid = utf8_valid_length(text->data, text->length);
     if (valid < text->length) {
         error_set(error, ERROR_INPUT, "the byte 0x%02X is not UTF-8; convert the file with iconv",
                   (uint8_t)text->data[valid]);
-        if (!tolerate(encoder, block, block_line_at(block, valid), "replace such bytes", error))
+        block_place_error(block, valid, error);
+        if (!tolerate(encoder, encoded, "replace such bytes", error))
             return false;
-        Text *repaired = &encoder->texts[0];
+        Text *repaired = &encoder->repaired;
         repaired->length = 0;
-        encoder->replaced_bytes = (int64_t)utf8_append_repaired(repaired, text->data, text->length);
+        encoded->replaced_bytes = (int64_t)utf8_append_repaired(repaired, text->data, text->length);
         text = repaired;
     }
-    return add_text(encoder, 0, text, block->ends_file, error);
+    return add_piece(encoder, text, block->starts_document, block->ends_document,
+                     &encoded->parts[block->key], error) ||
+           fail_within(error, "%s", block->name.data);
 }
 
-static bool encode_line(BlockEncoder *encoder, const Block *block, int64_t number, const char *line,
-                        size_t length, Error *error) {
+// An array may be all on one line, so its items are counted too.
+static void place_error(const Block *block, const char *record, const char *problem, Error *error) {
+    const char *text = block->text.data;
+    if (block->format == CORPUS_JSON_ARRAY) {
+        error_prefix(error, "item %" PRId64,
+                     block->first_item + bytes_count(text, (size_t)(record - text), ITEM_END));
+    } else if (problem) {
+        int64_t column = 1;
+        for (const char *byte = record; byte < problem; byte++)
+            column += (*byte & 0xC0) != 0x80;
+        error_prefix(error, "column %" PRId64, column);
+    }
+    block_place_error(
+        block, (size_t)((problem ? problem : record + strspn(record, " \t\n")) - text), error);
+}
+
+static bool encode_record(BlockEncoder *encoder, const Block *block, const char *record,
+                          size_t length, EncodedBlock *encoded, Error *error) {
+    if (json_record_read(&encoder->record, record, length, error)) {
+        if (add_record(encoder, encoded, error))
+            return true;
+        place_error(block, record, NULL, error);
+        return false;
+    }
+    if (encoded->bad_records++ > 0)
+        return true;
+    place_error(block, record, encoder->record.problem, error);
+    return tolerate(encoder, encoded, "drop such records", error);
+}
+
+static bool encode_records(BlockEncoder *encoder, const Block *block, EncodedBlock *encoded,
+                           Error *error) {
+    for (size_t start = 0, length; start < block->text.length; start += length + 1) {
+        const char *record = block->text.data + start;
+        const char *end = memchr(record, record_end(block->format), block->text.length - start);
+        length = end ? (size_t)(end - record) : block->text.length - start;
+        if (!json_record_is_blank(record, length) &&
+            !encode_record(encoder, block, record, length, encoded, error))
+            return false;
+    }
+    return true;
+}
+
+bool block_encoder_encode(BlockEncoder *encoder, const Block *block, EncodedBlock *encoded,
+                          Error *error) {
     const PreprocessOptions *options = encoder->options;
-    if (!json_line_read(line, length, options->keys, options->key_count, encoder->texts, error)) {
-        encoder->bad_lines++;
-        return tolerate(encoder, block, number, "drop such lines", error);
-    }
-    for (size_t key = 0; key < options->key_count; key++)
-        if (!add_text(encoder, key, &encoder->texts[key], true, error))
-            return false;
-    return true;
-}
-
-static bool encode_lines(BlockEncoder *encoder, const Block *block, Error *error) {
-    int64_t number = block->first_line;
-    for (size_t start = 0, length; start < block->text.length; start += length + 1, number++) {
-        const char *line = block->text.data + start;
-        const char *end = memchr(line, '\n', block->text.length - start);
-        length = end ? (size_t)(end - line) : block->text.length - start;
-        if (!json_line_is_blank(line, length) &&
-            !encode_line(encoder, block, number, line, length, error))
-            return false;
+    clear(encoded, options->input.key_count);
+    if (!(block->format == CORPUS_TEXT ? encode_piece(encoder, block, encoded, error)
+                                       : encode_records(encoder, block, encoded, error)))
+        return false;
+    for (size_t i = 0; i < encoded->part_count; i++) {
+        Tokens *tokens = &encoded->parts[i].tokens;
+        tokens_pack(tokens->ids, tokens->count, dataset_token_type(options, i));
     }
     return true;
-}
-
-bool block_encoder_encode(BlockEncoder *encoder, const Block *block, Error *error) {
-    for (size_t key = 0; key < encoder->options->key_count; key++)
-        encoder->fields[key].tokens.count = encoder->fields[key].end_count = 0;
-    encoder->bad_lines = encoder->replaced_bytes = 0;
-    free(encoder->first_problem);
-    encoder->first_problem = NULL;
-    return block->file->format == CORPUS_JSON_LINES ? encode_lines(encoder, block, error)
-                                                    : encode_text(encoder, block, error);
 }

@@ -9,67 +9,88 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "data/corpus_format.h"
 
 enum {
     NAMED_LEFT_OUT = 5
 };
 
-static const struct {
-    const char *suffixes[8];
-    const char *way_out;
-} refused_formats[] = {
-    {{".zst", ".zstd"}, "unpack it with `zstd -d`"},
-    {{".xz", ".bz2", ".lz4", ".zip", ".7z", ".tar", ".tgz"}, "unpack it first"},
-    {{".parquet", ".arrow", ".csv", ".tsv", ".xlsx"},
-     "write its rows as .jsonl, one {\"text\": ...} a line"},
-    {{".pdf", ".docx", ".epub"}, "save its text as .txt"},
-    {{".bin", ".idx"}, "a tokenized dataset belongs in a config's data_path"},
-};
+// What a folder's entry is to the corpus. Only the best kind that the folder has is read.
+typedef enum {
+    ENTRY_BYSTANDER, // a README, an inner folder, an earlier output
+    ENTRY_JSON,      // metadata, unless there is nothing else
+    ENTRY_TEXT,      // a file in a refused format too, for it may well hold the text
+} EntryKind;
 
-// Looks through a final ".gz".
-static bool has_suffix(const char *path, const char *suffix) {
-    char *packed = string_format("%s.gz", suffix);
-    bool has = string_ends_with(path, suffix) || string_ends_with(path, packed);
-    free(packed);
-    return has;
-}
-
-static bool check_supported(const char *path, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(refused_formats); i++)
-        for (const char *const *suffix = refused_formats[i].suffixes; *suffix; suffix++)
-            if (has_suffix(path, *suffix))
-                return fail_input(error,
-                                  "%s: %s files are not supported; %s (.jsonl and .txt are read, "
-                                  "plain or gzip)",
-                                  path, *suffix, refused_formats[i].way_out);
-    return true;
-}
-
-static CorpusFormat format_of(const char *path) {
-    if (has_suffix(path, ".jsonl") || has_suffix(path, ".ndjson") || has_suffix(path, ".json"))
-        return CORPUS_JSON_LINES;
-    return has_suffix(path, ".txt") ? CORPUS_TEXT : CORPUS_OTHER;
+static void append(Corpus *corpus, char *path, const struct stat *status) {
+    corpus->paths = memory_resize(corpus->paths, corpus->count + 1, sizeof *corpus->paths);
+    corpus->paths[corpus->count++] = path;
+    if (S_ISREG(status->st_mode))
+        corpus->stored_bytes += status->st_size;
+    else
+        corpus->has_pipe = true;
 }
 
 static bool add_file(Corpus *corpus, const char *path, Error *error) {
     struct stat status;
     if (stat(path, &status) != 0 || access(path, R_OK) != 0)
         return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
-    if (!check_supported(path, error))
+    if (!format_check_name(path, error))
         return false;
-    corpus->files = memory_resize(corpus->files, corpus->count + 1, sizeof *corpus->files);
-    corpus->files[corpus->count++] = (CorpusFile){string_format("%s", path), format_of(path)};
-    corpus->stored_bytes += status.st_size;
+    append(corpus, string_format("%s", path), &status);
     return true;
 }
 
-// What lies beside a corpus without being part of it: a README, a .json of metadata, an earlier
-// output. A file in a refused format is not among these, for it may well hold the text.
-static bool is_bystander(const char *path) {
+static bool add_standard_input(Corpus *corpus, Error *error) {
+    struct stat status;
+    if (fstat(STDIN_FILENO, &status) != 0)
+        return fail_errno(error, ERROR_INPUT, "cannot read standard input");
+    if (isatty(STDIN_FILENO))
+        return fail_input(error,
+                          "--input - reads standard input; pipe the text in, or name a file");
+    for (size_t i = 0; i < corpus->count; i++)
+        if (!corpus->paths[i])
+            return fail_input(error, "--input has - twice; standard input can be read only once");
+    append(corpus, NULL, &status);
+    return true;
+}
+
+static EntryKind kind_of(const char *path) {
+    if (path_is_folder(path) || basename(path)[0] == '.' || string_ends_with(path, ".bin") ||
+        string_ends_with(path, ".idx"))
+        return ENTRY_BYSTANDER;
+    if (string_ends_with(path, ".json"))
+        return ENTRY_JSON;
     Error refusal;
-    return path_is_folder(path) || basename(path)[0] == '.' || string_ends_with(path, ".json") ||
-           string_ends_with(path, ".bin") || string_ends_with(path, ".idx") ||
-           (format_of(path) == CORPUS_OTHER && check_supported(path, &refusal));
+    bool is_text = format_by_name(path) != CORPUS_UNKNOWN || name_is_compressed(path) ||
+                   name_is_archive(path) || !format_check_name(path, &refusal);
+    return is_text ? ENTRY_TEXT : ENTRY_BYSTANDER;
+}
+
+static bool add_entries(Corpus *corpus, const char *folder, char *const *paths, int count,
+                        Error *error) {
+    EntryKind wanted = ENTRY_JSON;
+    for (int i = 0; i < count && wanted != ENTRY_TEXT; i++)
+        if (kind_of(paths[i]) == ENTRY_TEXT)
+            wanted = ENTRY_TEXT;
+    Text names = {0};
+    int left_out = 0;
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++) {
+        if (kind_of(paths[i]) == wanted)
+            ok = add_file(corpus, paths[i], error);
+        else if (++left_out <= NAMED_LEFT_OUT)
+            text_printf(&names, "%s%s", left_out > 1 ? ", " : "", basename(paths[i]));
+    }
+    if (left_out > NAMED_LEFT_OUT)
+        text_printf(&names, " and %d more", left_out - NAMED_LEFT_OUT);
+    if (ok && left_out)
+        log_warning(
+            "%s: leaving out %s; to read other files or inner folders, name them in --input",
+            folder, names.data);
+    text_free(&names);
+    return ok && (left_out < count ||
+                  fail_input(error, "the folder %s has no .jsonl, .txt or packed file", folder));
 }
 
 static int is_entry(const struct dirent *entry) {
@@ -81,33 +102,23 @@ static bool add_folder(Corpus *corpus, const char *folder, Error *error) {
     int count = scandir(folder, &entries, is_entry, alphasort); // by bytes, in the C locale
     if (count < 0)
         return fail_errno(error, ERROR_INPUT, "cannot read the folder %s", folder);
-    Text names = {0};
-    int left_out = 0;
-    bool ok = true;
+    char **paths = memory_new((size_t)count, sizeof *paths);
+    const char *slash = string_ends_with(folder, "/") ? "" : "/";
     for (int i = 0; i < count; i++) {
-        const char *name = entries[i]->d_name;
-        char *path =
-            string_format("%s%s%s", folder, string_ends_with(folder, "/") ? "" : "/", name);
-        if (!is_bystander(path))
-            ok = ok && add_file(corpus, path, error);
-        else if (++left_out <= NAMED_LEFT_OUT)
-            text_printf(&names, "%s%s", left_out > 1 ? ", " : "", name);
-        free(path);
+        paths[i] = string_format("%s%s%s", folder, slash, entries[i]->d_name);
         free(entries[i]);
     }
-    if (left_out > NAMED_LEFT_OUT)
-        text_printf(&names, " and %d more", left_out - NAMED_LEFT_OUT);
-    if (ok && left_out)
-        log_warning(
-            "%s: leaving out %s; to read other files or inner folders, name them in --input",
-            folder, names.data);
-    text_free(&names);
     free(entries);
-    return ok && (left_out < count ||
-                  fail_input(error, "the folder %s has no .jsonl or .txt file", folder));
+    bool ok = add_entries(corpus, folder, paths, count, error);
+    for (int i = 0; i < count; i++)
+        free(paths[i]);
+    free(paths);
+    return ok;
 }
 
 static bool add_path(Corpus *corpus, const char *path, Error *error) {
+    if (strcmp(path, "-") == 0)
+        return add_standard_input(corpus, error);
     return path_is_folder(path) ? add_folder(corpus, path, error) : add_file(corpus, path, error);
 }
 
@@ -125,7 +136,7 @@ bool corpus_add(Corpus *corpus, const char *list, Error *error) {
 
 void corpus_free(Corpus *corpus) {
     for (size_t i = 0; i < corpus->count; i++)
-        free(corpus->files[i].path);
-    free(corpus->files);
+        free(corpus->paths[i]);
+    free(corpus->paths);
     *corpus = (Corpus){0};
 }

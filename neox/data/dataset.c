@@ -113,7 +113,13 @@ void dataset_close(Dataset *dataset) {
     *dataset = (Dataset){0};
 }
 
-static int64_t token_at(const void *tokens, TokenType type, int64_t index) {
+const uint8_t *dataset_stored(const Dataset *dataset, int64_t document) {
+    static const uint8_t no_tokens[1];
+    return dataset->tokens.data ? dataset->tokens.data + document_offset(dataset, document)
+                                : no_tokens;
+}
+
+int64_t stored_token(const void *tokens, TokenType type, int64_t index) {
     switch (type) {
     case TOKEN_U16:
         return ((const UnalignedU16 *)tokens)[index];
@@ -132,10 +138,10 @@ static int64_t token_at(const void *tokens, TokenType type, int64_t index) {
 
 bool dataset_read(const Dataset *dataset, int64_t document, int64_t start, int64_t count,
                   int32_t *ids, Error *error) {
-    const uint8_t *tokens = dataset->tokens.data + document_offset(dataset, document);
+    const uint8_t *tokens = dataset_stored(dataset, document);
     TokenType type = dataset->token_type;
     for (int64_t i = 0; i < count; i++) {
-        int64_t id = token_at(tokens, type, start + i);
+        int64_t id = stored_token(tokens, type, start + i);
         if (id < 0 && dataset->holds_labels)
             id = LABEL_MASKED;
         else if (id < 0 || id >= dataset->vocabulary_size)

@@ -26,6 +26,10 @@ void dataset_close(Dataset *dataset); // harmless on {0}
 
 int64_t dataset_length(const Dataset *dataset, int64_t document); // in tokens
 
+// A document's tokens as they are stored, not aligned and not checked; and one of them.
+const uint8_t *dataset_stored(const Dataset *dataset, int64_t document);
+int64_t stored_token(const void *tokens, TokenType type, int64_t index);
+
 // Copies out a stretch of one document. Fails on an id outside the vocabulary.
 bool dataset_read(const Dataset *dataset, int64_t document, int64_t start, int64_t count,
                   int32_t *ids, Error *error);

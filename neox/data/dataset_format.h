@@ -42,4 +42,11 @@ static inline int64_t token_width(int code) {
     return code <= TOKEN_U16 ? widths[code] : 0;
 }
 
+static inline const char *token_type_name(TokenType type) {
+    static const char *const names[] = {
+        [TOKEN_U8] = "uint8",  [TOKEN_I8] = "int8",   [TOKEN_I16] = "int16",
+        [TOKEN_I32] = "int32", [TOKEN_I64] = "int64", [TOKEN_U16] = "uint16"};
+    return names[type];
+}
+
 #endif

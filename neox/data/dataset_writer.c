@@ -1,13 +1,40 @@
 #include "data/dataset_writer.h"
 
+#include <fcntl.h>
 #include <libgen.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "data/partial_files.h"
+
 enum {
-    U16_VOCABULARY_LIMIT = 65500, // GPT-NeoX's
-    RUN_LENGTH = 4096,            // of the values converted at a time
+    U16_VOCABULARY_LIMIT = 65500,
+    RUN_LENGTH = 4096,   // of the index's values, written at a time
+    SEND_SIZE = 8 << 20, // of the .bin, sent to the disk at a time
 };
+
+TokenType token_type_for(int32_t vocabulary_size) {
+    return vocabulary_size < U16_VOCABULARY_LIMIT ? TOKEN_U16 : TOKEN_I32;
+}
+
+void tokens_pack(int32_t *ids, size_t count, TokenType type) {
+    enum {
+        LANES = 16
+    };
+    if (type == TOKEN_I32)
+        return;
+    uint16_t narrow[LANES];
+    char *packed = (char *)ids;
+    size_t done = 0;
+    for (; done + LANES <= count; done += LANES) {
+        for (size_t i = 0; i < LANES; i++)
+            narrow[i] = (uint16_t)ids[done + i];
+        memcpy(packed + done * sizeof *narrow, narrow, sizeof narrow);
+    }
+    for (; done < count; done++)
+        memcpy(packed + done * sizeof *narrow, &(uint16_t){(uint16_t)ids[done]}, sizeof *narrow);
+}
 
 static bool write_header(DatasetWriter *writer, Error *error) {
     uint64_t count = (uint64_t)writer->document_count;
@@ -15,19 +42,24 @@ static bool write_header(DatasetWriter *writer, Error *error) {
     return atomic_file_write(&writer->index, &header, sizeof header, error);
 }
 
-bool dataset_writer_open(DatasetWriter *writer, const char *prefix, int32_t vocabulary_size,
-                         Error *error) {
-    *writer = (DatasetWriter){0};
-    writer->token_type = vocabulary_size < U16_VOCABULARY_LIMIT ? TOKEN_U16 : TOKEN_I32;
+static bool open_file(AtomicFile *file, const char *prefix, const char *suffix, Error *error) {
+    char *path = string_format("%s%s", prefix, suffix);
+    partial_files_lock();
+    bool ok = atomic_file_open(file, path, error);
+    if (ok)
+        partial_files_add(file->temporary_path);
+    partial_files_unlock();
+    free(path);
+    return ok;
+}
+
+bool dataset_writer_open(DatasetWriter *writer, const char *prefix, TokenType type, Error *error) {
+    *writer = (DatasetWriter){.token_type = type};
     char *copy = string_format("%s", prefix);
-    char *index_path = string_format("%s.idx", prefix);
-    char *tokens_path = string_format("%s.bin", prefix);
     bool ok = folder_create(dirname(copy), error) &&
-              atomic_file_open(&writer->index, index_path, error) &&
-              atomic_file_open(&writer->tokens, tokens_path, error) && write_header(writer, error);
+              open_file(&writer->index, prefix, ".idx", error) &&
+              open_file(&writer->tokens, prefix, ".bin", error) && write_header(writer, error);
     free(copy);
-    free(index_path);
-    free(tokens_path);
     if (!ok)
         dataset_writer_close(writer);
     return ok;
@@ -38,30 +70,49 @@ void dataset_writer_close(DatasetWriter *writer) {
     atomic_file_discard(&writer->tokens);
 }
 
-bool dataset_writer_append(DatasetWriter *writer, const int32_t *ids, size_t count, Error *error) {
-    writer->token_count += (int64_t)count;
-    writer->open_length += (int64_t)count;
-    if (writer->open_length > INT32_MAX)
-        return fail_input(error, "a document has over 2^31 tokens, more than the format can hold; "
-                                 "cut it up, as with `split -C 100M`");
-    if (writer->token_type == TOKEN_I32)
-        return atomic_file_write(&writer->tokens, ids, count * sizeof *ids, error);
-    uint16_t narrow[RUN_LENGTH];
-    for (size_t done = 0; done < count; done += RUN_LENGTH) {
-        size_t run = count - done < RUN_LENGTH ? count - done : RUN_LENGTH;
-        for (size_t i = 0; i < run; i++)
-            narrow[i] = (uint16_t)ids[done + i];
-        if (!atomic_file_write(&writer->tokens, narrow, run * sizeof *narrow, error))
-            return false;
-    }
-    return true;
+static bool check_length(int64_t length, Error *error) {
+    return length <= INT32_MAX ||
+           fail_input(error, "a document has over 2^31 tokens, more than the format can hold; cut "
+                             "it up, as with `split -C 100M`");
 }
 
-bool dataset_writer_end_document(DatasetWriter *writer, Error *error) {
-    int32_t length = (int32_t)writer->open_length;
-    writer->open_length = 0;
-    writer->document_count++;
-    return atomic_file_write(&writer->index, &length, sizeof length, error);
+static bool write_lengths(DatasetWriter *writer, const size_t *ends, size_t count, Error *error) {
+    int32_t lengths[RUN_LENGTH];
+    for (size_t done = 0; done < count; done += RUN_LENGTH) {
+        size_t run = (size_t)min_i64(RUN_LENGTH, count - done);
+        for (size_t i = 0; i < run; i++) {
+            int64_t end = writer->token_count + (int64_t)ends[done + i];
+            if (!check_length(end - writer->document_start, error))
+                return false;
+            lengths[i] = (int32_t)(end - writer->document_start);
+            writer->document_start = end;
+        }
+        if (!atomic_file_write(&writer->index, lengths, run * sizeof *lengths, error))
+            return false;
+    }
+    writer->document_count += (int64_t)count;
+    return writer->document_count <= INT32_MAX ||
+           fail_input(error, "there are over 2^31 documents; make several datasets and blend them");
+}
+
+// The disk then works while we do, and not all at the end. Only the last sync has to succeed.
+static void send_to_disk(DatasetWriter *writer) {
+    int64_t end = writer->token_count * token_width(writer->token_type) / SEND_SIZE * SEND_SIZE;
+    if (end > writer->sent_bytes)
+        sync_file_range(fileno(writer->tokens.stream), writer->sent_bytes, end - writer->sent_bytes,
+                        SYNC_FILE_RANGE_WRITE);
+    writer->sent_bytes = end;
+}
+
+bool dataset_writer_append(DatasetWriter *writer, const void *tokens, size_t count,
+                           const size_t *ends, size_t end_count, Error *error) {
+    size_t width = (size_t)token_width(writer->token_type);
+    if (!write_lengths(writer, ends, end_count, error) ||
+        !atomic_file_write(&writer->tokens, tokens, count * width, error))
+        return false;
+    writer->token_count += (int64_t)count;
+    send_to_disk(writer);
+    return check_length(writer->token_count - writer->document_start, error);
 }
 
 static bool check_written(const AtomicFile *file, bool ok, Error *error) {
@@ -91,18 +142,44 @@ static bool write_offsets(DatasetWriter *writer, Error *error) {
     return true;
 }
 
-bool dataset_writer_finish(DatasetWriter *writer, Error *error) {
-    AtomicFile *index = &writer->index, *tokens = &writer->tokens;
-    bool ok = write_offsets(writer, error);
-    for (int64_t entry = 0; ok && entry <= writer->document_count; entry++)
-        ok = atomic_file_write(index, &entry, sizeof entry, error);
-    return ok && check_written(index, fseek(index->stream, 0, SEEK_SET) == 0, error) &&
-           write_header(writer, error) && check_written(index, fflush(index->stream) == 0, error) &&
-           check_written(tokens, fflush(tokens->stream) == 0, error);
+static bool write_table(DatasetWriter *writer, Error *error) {
+    int64_t entries[RUN_LENGTH];
+    for (int64_t done = 0; done <= writer->document_count; done += RUN_LENGTH) {
+        int64_t run = min_i64(RUN_LENGTH, writer->document_count + 1 - done);
+        for (int64_t i = 0; i < run; i++)
+            entries[i] = done + i;
+        if (!atomic_file_write(&writer->index, entries, (size_t)run * sizeof *entries, error))
+            return false;
+    }
+    return true;
 }
 
-// The old index goes first and the new one comes last, so that no crash leaves a mixed pair.
-bool dataset_writer_publish(DatasetWriter *writer, Error *error) {
-    unlink(writer->index.path);
-    return atomic_file_commit(&writer->tokens, error) && atomic_file_commit(&writer->index, error);
+static bool sync_file(const AtomicFile *file, Error *error) {
+    return check_written(file, fflush(file->stream) == 0 && fsync(fileno(file->stream)) == 0,
+                         error);
+}
+
+static bool finish(DatasetWriter *writer, Error *error) {
+    AtomicFile *index = &writer->index;
+    return write_offsets(writer, error) && write_table(writer, error) &&
+           check_written(index, fseek(index->stream, 0, SEEK_SET) == 0, error) &&
+           write_header(writer, error) && sync_file(index, error) &&
+           sync_file(&writer->tokens, error);
+}
+
+// The old indices go first and each new one comes after its tokens, so that no crash leaves a mixed
+// pair, nor new text with old labels.
+bool dataset_writers_publish(DatasetWriter *writers, size_t count, Error *error) {
+    for (size_t i = 0; i < count; i++)
+        if (!finish(&writers[i], error))
+            return false;
+    partial_files_lock();
+    for (size_t i = 0; i < count; i++)
+        unlink(writers[i].index.path);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = atomic_file_commit(&writers[i].tokens, error) &&
+             atomic_file_commit(&writers[i].index, error);
+    partial_files_unlock();
+    return ok;
 }

@@ -12,21 +12,26 @@
 typedef struct {
     int64_t document_count;
     int64_t token_count;
-    int64_t open_length; // of the document being written
+    int64_t document_start; // of the one being written, in tokens
+    int64_t sent_bytes;     // of the .bin, on their way to the disk
     TokenType token_type;
     AtomicFile index, tokens;
 } DatasetWriter;
 
-bool dataset_writer_open(DatasetWriter *writer, const char *prefix, int32_t vocabulary_size,
-                         Error *error);
+TokenType token_type_for(int32_t vocabulary_size); // GPT-NeoX's choice
+
+// Turns ids into tokens of that type, in place.
+void tokens_pack(int32_t *ids, size_t count, TokenType type);
+
+bool dataset_writer_open(DatasetWriter *writer, const char *prefix, TokenType type, Error *error);
 void dataset_writer_close(DatasetWriter *writer); // discards what is unpublished; harmless on {0}
 
-// A document may be appended in parts.
-bool dataset_writer_append(DatasetWriter *writer, const int32_t *ids, size_t count, Error *error);
-bool dataset_writer_end_document(DatasetWriter *writer, Error *error);
+// Appends `count` tokens of the writer's type. A document ends at each of `ends`, which count from
+// the first of these tokens; what follows the last goes on in the next call.
+bool dataset_writer_append(DatasetWriter *writer, const void *tokens, size_t count,
+                           const size_t *ends, size_t end_count, Error *error);
 
-// Two steps, so that all of several datasets can be written out before any one is published.
-bool dataset_writer_finish(DatasetWriter *writer, Error *error);
-bool dataset_writer_publish(DatasetWriter *writer, Error *error);
+// All are written out and synced before any takes its name.
+bool dataset_writers_publish(DatasetWriter *writers, size_t count, Error *error);
 
 #endif

@@ -129,17 +129,19 @@ static bool add_whole_lines(Reader *reader, Text *text, Error *error) {
 }
 
 static bool read_lines(const char *path, History *history, Error *error) {
-    TextStream *stream = text_stream_open(path, error);
-    if (!stream)
+    TextStream stream;
+    if (!text_stream_open(&stream, path, error))
         return false;
     Reader reader = {history, path};
     Text text = {0};
     bool ok = true;
-    while (ok && !text_stream_ended(stream))
-        ok = text_stream_read(stream, &text, error) && add_whole_lines(&reader, &text, error);
+    while (ok && !stream.ended) {
+        text_stream_read(&stream, &text);
+        ok = add_whole_lines(&reader, &text, error) && text_stream_check(&stream, error);
+    }
     ok = ok && (text.length == 0 || add_line(&reader, text.data, text.length, false, error));
     text_free(&text);
-    text_stream_close(stream);
+    text_stream_close(&stream);
     return ok || fail_within(error, "%s:%" PRId64, path, max_i64(reader.line, 1));
 }
 

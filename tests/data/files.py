@@ -79,3 +79,16 @@ def output(folder, key="text"):
 def encode(folder, texts, flags):
     preprocess(folder, write_jsonl(folder / "texts.jsonl", texts), *flags)
     return read_dataset(output(folder))
+
+
+def texts_in(folder, key="text"):
+    return [bytes(document).decode() for document in read_dataset(output(folder, key))]
+
+
+def convert(folder, name, contents, *flags, status=0):
+    (folder / name).write_bytes(contents)
+    return preprocess(folder, folder / name, *CHAR_LEVEL, *flags, status=status)
+
+
+def count_of(name, process):
+    return next(line.split()[-1] for line in process.stdout.splitlines() if name in line)

@@ -1,40 +1,31 @@
-import gzip
+"""What tools/preprocess_data writes and tells. test_inputs.py has what it reads."""
+
 import json
 import os
 import random
+import re
 import signal
 import subprocess
+import sys
 
 import pytest
 from data.files import (
     CHAR_LEVEL,
+    convert,
+    count_of,
     dataset_bytes,
     encode,
     output,
     preprocess,
     read_dataset,
+    texts_in,
     write_dataset,
     write_jsonl,
     write_tokenizer,
 )
 from harness import NEOX, shared_data
 
-TEXTS = ["one\ntwo", "naïve 漢字 🙂", " ", "nul \0 and\r\nescaped"]
-LINES = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in TEXTS)
 GOOD = b'{"text": "good"}\n'
-
-
-def texts_in(folder, key="text"):
-    return [bytes(document).decode() for document in read_dataset(output(folder, key))]
-
-
-def convert(folder, name, contents, *flags, status=0):
-    (folder / name).write_bytes(contents)
-    return preprocess(folder, folder / name, *CHAR_LEVEL, *flags, status=status)
-
-
-def count_of(name, process):
-    return next(line.split()[-1] for line in process.stdout.splitlines() if name in line)
 
 
 @pytest.mark.parametrize("name, size", [("a", 65499), ("b", 65500)])
@@ -73,163 +64,104 @@ def test_the_summary_counts_and_gives_the_config_line(tmp_path):
     assert f'"data_path": "{output(tmp_path)}"' in process.stdout
 
 
-SAVED_FORMS = {
-    "plain": str.encode,
-    "bom": lambda text: text.encode("utf-8-sig"),
-    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "cr": lambda text: text.replace("\n", "\r").encode(),
-    "utf-16-le": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
-    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
-    "gzip": lambda text: gzip.compress(text.encode("utf-16")),
-    "members": lambda text: b"".join(gzip.compress(part.encode()) for part in text.partition("w")),
-    "padded gzip": lambda text: gzip.compress(text.encode()) + bytes(100),
-}
-
-
-@pytest.mark.parametrize("form", SAVED_FORMS)
-def test_saved_forms_give_the_same_text(tmp_path, form):
-    convert(tmp_path, "A.JSONL", SAVED_FORMS[form](LINES))
-    assert texts_in(tmp_path) == TEXTS
-    # An odd period in every form, so that some read ends inside each line end and character.
-    text = "w 🙂é\n" * 70000
-    convert(tmp_path, "A.TXT.GZ", SAVED_FORMS[form](text))
-    assert texts_in(tmp_path) == [text]
-
-
-def test_lines_as_people_write_them(tmp_path):
-    lines = [
-        "",
-        '  {"meta": {"text": "inner"}, "text": "outer"}  ',
-        " \t",
-        '"bare"',
-        '\ufeff{"text": ["first", "second"]}',
-        '{"score": NaN, "low": -Infinity, "text": "a \\"NaN\\" stays"}',
-        '{"hash": 340282366920938463463374607431768211455, "text": "last"}',
+def test_the_cache_is_sized_by_a_flag_and_changes_no_id(tmp_path):
+    words = [
+        f"{number:x}".translate(str.maketrans("0123456789", "ghijklmnop")) for number in range(5000)
     ]
-    convert(tmp_path, "a.jsonl", "\n".join(lines).encode())
-    assert texts_in(tmp_path) == ["outer", "bare", "first\n\nsecond", 'a "NaN" stays', "last"]
+    source = write_jsonl(tmp_path / "a.jsonl", [" ".join(words)] * 4)
+    flags = (*write_tokenizer(tmp_path, [("a", "b")]), "--workers", 1)
+    rates, results = [], []
+    for size in (0, 4):
+        process = preprocess(tmp_path, source, *flags, "--cache-mb", size)
+        rates.append(float(count_of("hit rate", process).rstrip("%")))
+        results.append(dataset_bytes(output(tmp_path)))
+    assert rates[0] < 10 and 70 < rates[1] < 80 and results[0] == results[1]
 
 
-def test_each_key_gets_a_dataset(tmp_path):
-    lines = b'{"q": "a", "r": "b"}\n{"q": "lonely"}\n{"r": "d", "q": "c"}\n'
-    convert(tmp_path, "a.jsonl", lines, "--jsonl-keys", "q", "r", "--skip-bad")
-    assert (texts_in(tmp_path, "q"), texts_in(tmp_path, "r")) == (["a", "c"], ["b", "d"])
-
-
-def test_lists_keep_their_order_and_folders_are_sorted(tmp_path):
-    folder = tmp_path / "folder"
-    (folder / "inner").mkdir(parents=True)
-    for name in ("b.txt", "B.txt", "a.txt", "README.md", "meta.json", "inner/c.txt"):
-        (folder / name).write_text(name)
-    process = preprocess(tmp_path, f"{folder}/README.md,{folder},{folder}/inner", *CHAR_LEVEL)
-    assert texts_in(tmp_path) == ["README.md", "B.txt", "a.txt", "b.txt", "inner/c.txt"]
-    assert "leaving out README.md, inner, meta.json" in process.stderr
-
-    (folder / "more.jsonl.zst").touch()
-    assert "more.jsonl.zst: .zst" in preprocess(tmp_path, folder, *CHAR_LEVEL, status=2).stderr
+def test_a_terminal_gets_a_bar(tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", ["words " * 100] * 1000)
+    command = ["preprocess_data", "--input", "a.jsonl", "--output-prefix", "a", *CHAR_LEVEL]
+    on_terminal = "import pty, sys; pty.spawn(sys.argv[1:])"
+    shown = subprocess.check_output(
+        [sys.executable, "-c", on_terminal, NEOX, *command],
+        stdin=subprocess.DEVNULL,
+        cwd=tmp_path,
+        env=os.environ | {"TERM": "xterm"},
+    )
+    assert re.search(rb"#+\.+ +\d+% \| \w+ left \| [\d.]+ MB/s \| [\d,]+ tokens", shown)
+    assert b"\r\033[Kdone in" in shown
+    assert "\033" not in preprocess(tmp_path, tmp_path / "a.jsonl", *CHAR_LEVEL).stderr
 
 
 @pytest.mark.parametrize("workers", [1, 2, 7])
 def test_workers_and_blocks_leave_no_trace(tmp_path, workers):
-    """A text file is cut into blocks, and must give the ids that it gives as one JSON line."""
+    """A text file and a long line are cut into pieces, which must give the ids of the whole."""
     generator = random.Random(1)
     pieces = ["ab", "b", " ", " ", "\n", "\u3000", "\xa0", "'s", "7", "."]
-    text = "".join(generator.choices(pieces, k=900_000))
-    small = [str(i) * (i % 50 + 1) for i in range(8000)]
+    text = "".join(generator.choices(pieces, k=400_000))
+    small = [str(i) * (i % 50 + 1) for i in range(4000)]
     merges = [(" ", " "), ("\n", "\n"), ("\n", " "), (" ", "\n"), ("a", "b"), (" ", "ab")]
     flags = (*write_tokenizer(tmp_path, merges), "--append-eod")
-    expected = encode(tmp_path, [*small, text], (*flags, "--workers", 1))
-    assert expected[:-1] == [[*document.encode(), 256] for document in small]
+    line = json.dumps({"text": text})
+    assert len(line) < 2**20  # and so is not cut, until it is padded
+    (tmp_path / "a.jsonl").write_text(line)
+    preprocess(tmp_path, tmp_path / "a.jsonl", *flags)
+    whole, expected = read_dataset(output(tmp_path)), [[*text.encode(), 256] for text in small]
 
+    with write_jsonl(tmp_path / "a.jsonl", small).open("a") as file:
+        file.write(line.ljust(2**20) + '\n"7"\n' + line.ljust(2**21))
     (tmp_path / "b.txt").write_text(text, encoding="utf-8")
-    sources = f"{write_jsonl(tmp_path / 'a.jsonl', small)},{tmp_path / 'b.txt'}"
-    preprocess(tmp_path, sources, *flags, "--workers", workers)
-    assert read_dataset(output(tmp_path)) == expected
+    preprocess(tmp_path, f"{tmp_path}/a.jsonl,{tmp_path}/b.txt", *flags, "--workers", workers)
+    assert read_dataset(output(tmp_path)) == expected + whole + [[55, 256]] + whole * 2
 
 
-BAD_LINES = {
-    b'{"text": "cut': "bad JSON",
-    b'{"body": "x"}': 'no key "text" (the line has "body"); name the right one with --jsonl-keys',
-    b'{"text": null}': '"text" is null',
-    b'{"text": ["a", 1]}': '"text" is not text',
-    b'{"text": "caf\xe9"}': "0xE9 is not UTF-8",
-    b'{"text": "\\ud800"}': "invalid Unicode",
-    b"17": "not an object",
-    b'{"text": ' + b"[" * 5000: "depth",
-}
+def test_a_long_line_gives_each_key_its_text(tmp_path):
+    long = "ab " * 400_000
+    records = [{"q": long, "r": "r"}, {"q": "", "r": long}, {"q": long}, {"q": "q", "r": "r"}]
+    lines = "\n".join(map(json.dumps, records)).encode()
+    process = convert(tmp_path, "a.jsonl", lines, "--jsonl-keys", "q", "r", "--skip-bad")
+    assert "a.jsonl:3: there is no key" in process.stderr
+    assert texts_in(tmp_path, "q") == [long, "q"] and texts_in(tmp_path, "r") == ["r", long, "r"]
 
 
-@pytest.mark.parametrize("line", BAD_LINES, ids=BAD_LINES.values())
-def test_a_bad_line_stops_the_work_or_is_counted(tmp_path, line):
-    convert(tmp_path, "a.jsonl", GOOD)
-    before = dataset_bytes(output(tmp_path))
-    contents = (GOOD * 20000 + b"\n" + line + b"\n") * 2
-    message = convert(tmp_path, "a.jsonl", contents, "--workers", 4, status=2).stderr
-    assert "a.jsonl:20002: " in message and BAD_LINES[line] in message and "--skip-bad" in message
-    assert dataset_bytes(output(tmp_path)) == before and len(os.listdir(tmp_path / "out")) == 2
-
-    assert count_of("bad lines", convert(tmp_path, "a.jsonl", contents, "--skip-bad")) == "2"
-    assert output(tmp_path).with_suffix(".bin").read_bytes() == "good".encode("utf-16-le") * 40000
-
-
-@pytest.mark.parametrize(
-    "contents",
-    [b"a\nb\xe9c\xff", "\ufeffa\nb\udc00c\ud800".encode("utf-16-le", "surrogatepass")],
-)
-def test_bad_bytes_in_text_stop_the_work_or_are_replaced(tmp_path, contents):
-    assert "a.txt:2: the byte" in convert(tmp_path, "a.txt", contents, status=2).stderr
-    assert count_of("bad bytes", convert(tmp_path, "a.txt", contents, "--skip-bad")) == "2"
-    assert texts_in(tmp_path) == ["a\nb\ufffdc\ufffd"]
+def test_labels_mask_the_prompt(tmp_path):
+    pairs = [("a", "bab"), ("", "c"), ("unanswered", "")] * 5000
+    (tmp_path / "a.json").write_text(json.dumps([{"a": a, "q": q} for q, a in pairs]))
+    flags = (*write_tokenizer(tmp_path, [("a", "b")]), "--prompt-key", "q", "--response-key", "a")
+    process = preprocess(tmp_path, tmp_path / "a.json", *flags, "--append-eod")
+    text = write_dataset(tmp_path / "text", [[97, 98, 257, 256], [99, 256]] * 5000)
+    labels = write_dataset(tmp_path / "labels", [[-100, 98, 257, 256], [99, 256]] * 5000, "int32")
+    assert dataset_bytes(output(tmp_path)) == dataset_bytes(text)
+    assert dataset_bytes(output(tmp_path, "label")) == dataset_bytes(labels)
+    assert count_of("masked", process) == count_of("empty", process) == "5,000"
+    assert f'"label_data_path": "{output(tmp_path, "label")}"' in process.stdout
 
 
-PACKED = gzip.compress(GOOD * 3)
-
-
-@pytest.mark.parametrize(
-    "contents, problem",
-    [
-        (PACKED[:-3], "cut off"),
-        (PACKED + PACKED[:11], "cut off"),
-        (PACKED + b"trailing text", "damaged"),
-        (PACKED[:-8] + b"crc!" + PACKED[-4:], "damaged"),
-    ],
-)
-def test_damaged_gzip_stops_the_work_or_is_counted(tmp_path, contents, problem):
-    message = convert(tmp_path, "a.jsonl.gz", contents, status=2).stderr
-    assert f"a.jsonl.gz:4: the gzip data is {problem}" in message
+@pytest.mark.parametrize("python", ["false", "no such program"])
+def test_without_ftfy_the_flag_says_how_to_get_it(tmp_path, monkeypatch, python):
+    monkeypatch.setenv("PYTHON", python)
+    assert "pip install ftfy" in convert(tmp_path, "a.jsonl", GOOD, "--ftfy", status=2).stderr
     assert os.listdir(tmp_path / "out") == []
-    assert count_of("damaged files", convert(tmp_path, "a.jsonl.gz", contents, "--skip-bad")) == "1"
-    assert texts_in(tmp_path) == ["good"] * 3
 
 
-@pytest.mark.parametrize(
-    "name, contents, flags, message",
-    [
-        ("a.parquet", b"PAR1", [], ".parquet files are not supported"),
-        ("a.tar.gz", PACKED, [], ".tar files are not supported"),
-        ("a.json", b' [{"text": "a"}]', ["--skip-bad"], "JSON array"),
-        ("a.out", b"\x7fELF\0" + GOOD, [], "looks binary"),
-        ("a.txt", "text".encode("utf-16-le"), ["--skip-bad"], "without a byte order mark"),
-        ("a.txt", b"", [], "no text"),
-        ("a.txt", b"a", ["--jsonl-keys", "q", "r"], "has no keys"),
-        ("a.jsonl", GOOD, ["--jsonl-keys", "text", "text"], "twice"),
-        ("a.jsonl", GOOD, ["--ftfy"], "--ftfy is not supported"),
-        ("a.jsonl", GOOD, ["--dataset-impl", "lazy"], "lazy is not supported"),
-        ("a.jsonl", GOOD, ["--tokenizer-type", "HFTokenizer"], "'HFTokenizer' is not supported"),
-        ("a.jsonl", GOOD, ["--input", "missing.txt"], "cannot read missing.txt"),
-    ],
-)
-def test_what_cannot_be_done_is_refused_by_name(tmp_path, name, contents, flags, message):
-    assert message in convert(tmp_path, name, contents, *flags, status=2).stderr
-    assert list(tmp_path.glob("out/*")) == []
+def test_a_full_disk_leaves_no_file(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", ["words " * 100] * 1000)
+    command = [NEOX, "preprocess_data", "--input", source, "--output-prefix", "out/a", *CHAR_LEVEL]
+    limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 100; exec "$@"', "sh", *command]
+    process = subprocess.run(limited, cwd=tmp_path, capture_output=True, text=True)
+    assert process.returncode == 1 and "cannot write out/a_text_document.bin" in process.stderr
+    assert os.listdir(tmp_path / "out") == []
 
 
-def test_an_interrupt_leaves_no_file(tmp_path):
+@pytest.mark.parametrize("pipe_ends", [True, False], ids=["with its feeder", "while waiting"])
+def test_an_interrupt_leaves_no_file(tmp_path, pipe_ends):
     pipe, out = tmp_path / "a.jsonl", tmp_path / "out"
     os.mkfifo(pipe)
     command = [NEOX, "preprocess_data", "--input", pipe, "--output-prefix", out / "a", *CHAR_LEVEL]
-    with subprocess.Popen(command) as process, open(pipe, "wb") as writer:
+    with subprocess.Popen(command) as process, open(pipe, "wb", buffering=0) as writer:
         assert len(os.listdir(out)) == 2
         writer.write(GOOD)
         process.send_signal(signal.SIGTERM)
+        if not pipe_ends:
+            process.wait(60)
     assert process.returncode == -signal.SIGTERM and os.listdir(out) == []
