@@ -55,6 +55,7 @@ bench:
 	$(VENV)/bin/python tools/bench/parallel.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/saving.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/generation.py --build $(BUILD)
+	$(VENV)/bin/python tools/bench/plan_memory.py --build $(BUILD)
 
 C_FILES := $(shell find neox tests tools -name '*.[ch]')
 NEEDS_CUDA := neox/backend/cuda/% neox/comm/nccl_transport.c tests/cuda_sim/%

@@ -74,6 +74,11 @@ void file_unmap(MappedFile *file) {
     *file = (MappedFile){0};
 }
 
+void file_release_pages(const MappedFile *file) {
+    if (file->data)
+        madvise((void *)file->data, file->size, MADV_DONTNEED);
+}
+
 bool atomic_file_open(AtomicFile *file, const char *path, Error *error) {
     file->path = string_format("%s", path);
     file->temporary_path = string_format("%s.partial-%d", path, (int)getpid());

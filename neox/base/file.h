@@ -23,6 +23,10 @@ typedef struct {
 bool file_map(const char *path, MappedFile *file, Error *error);
 void file_unmap(MappedFile *file);
 
+// After one pass over it: what was read stops counting as this process's memory, and stays
+// readable.
+void file_release_pages(const MappedFile *file);
+
 // A file that appears under its name complete and synced, or not at all.
 typedef struct {
     FILE *stream;

@@ -75,6 +75,7 @@ extern const Command eval_command;
 extern const Command export_command;
 extern const Command generate_command;
 extern const Command inspect_checkpoint_command;
+extern const Command plan_command;
 extern const Command preprocess_data_command;
 extern const Command report_command;
 extern const Command selftest_command;

@@ -14,6 +14,7 @@ static const Command *const commands[] = {
     &eval_command,
     &generate_command,
     &config_command,
+    &plan_command,
     &batch_command,
     &export_command,
     &report_command,

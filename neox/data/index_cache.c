@@ -53,6 +53,7 @@ static bool load(Index *index, const char *path, XXH128_hash_t key) {
         file_unmap(&file);
         return false;
     }
+    file_release_pages(&file);
     index_free(index);
     *index = (Index){header + 1, size, .file = file};
     return true;

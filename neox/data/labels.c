@@ -52,6 +52,7 @@ bool labels_check(const Dataset *labels, int64_t first, int64_t end, int64_t bud
         }
         seen += length;
     }
+    file_release_pages(&labels->tokens);
     if (seen && masked == seen)
         log_warning("%s: all %s labels from document %" PRId64 " on are masked, so their loss is 0",
                     labels->prefix, label_count(seen).text, first);

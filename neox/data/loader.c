@@ -96,6 +96,7 @@ static bool add_range(Stream *stream, const Config *config, Split split, Documen
     if (!dataset_check_ids(range.dataset, range.first, range.end, budget, error) ||
         (range.labels && !labels_check(range.labels, range.first, range.end, budget, error)))
         return false;
+    file_release_pages(&range.dataset->tokens);
     note_long_documents(config, split, &range);
     if (!stream->packings)
         stream->packings = memory_new((size_t)range_count, sizeof *stream->packings);

@@ -56,7 +56,8 @@ static bool fail_to_fit(const Engine *engine, int64_t available, Error *error) {
     char *parts = memory_plan_describe(&engine->plan);
     const char *each = job()->size > 1 ? " on this rank" : "";
     error_set(error, ERROR_INPUT,
-              "this run needs %s%s (%s), but %s is free (%s). To make it fit:%s",
+              "this run needs %s%s (%s), but %s is free (%s). To make it fit:%s\n"
+              "`neox plan` with --gpus and --gpu-memory lists the layouts that would",
               label_bytes(engine->plan.total).text, each, parts, label_bytes(available).text,
               engine->backend->description, advice.data);
     free(parts);

@@ -1,0 +1,221 @@
+#include "train/forecast.h"
+
+#include <math.h>
+
+#include "backend/cpu/cpu.h"
+#include "backend/paper.h"
+#include "comm/tally.h"
+#include "model/partition.h"
+#include "train/device.h"
+#include "train/engine.h"
+#include "train/utilization.h"
+
+// What a rank holds besides its plan. The CPU's figures are measured: the process with its matrix
+// library and a tokenizer, and Open MPI. The GPU's are allowances, for CUDA's context with cuBLAS
+// and cuDNN, and for NCCL.
+enum {
+    CPU_OVERHEAD = 24 << 20,
+    MPI_OVERHEAD = 12 << 20,
+    GPU_OVERHEAD = 1 << 30,
+    NCCL_OVERHEAD = 1 << 30,
+};
+
+// About what an A100 achieves, with NVLink in a machine and 200 Gbit/s for each GPU between them.
+static const struct {
+    double flops, fp32_flops, memory, host, near, far; // a second
+    double launch, message;                            // seconds
+    double hidden; // the share of data parallelism's traffic that computing covers
+} nominal = {250e12, 18e12, 1.6e12, 20e9, 200e9, 20e9, 5e-6, 20e-6, 0.5};
+
+// One rank on paper. Its parts point to one another.
+typedef struct {
+    Config config; // shares the caller's strings
+    PaperBackend paper;
+    Tally tally;
+    Comm comm;
+    Engine engine;
+} Rehearsal;
+
+// Uneven slices give the last tensor rank the larger.
+static int rank_of(Layout layout, int stage) {
+    return stage * layout.data * layout.tensor + layout.tensor - 1;
+}
+
+static void rehearsal_open(Rehearsal *rehearsal, const Config *config, bool is_gpu, int stage) {
+    *rehearsal = (Rehearsal){*config, paper_backend(is_gpu)};
+    Layout layout = layout_of(&config->parallel);
+    // A pipeline is full after three rounds, and further micro-batches only lengthen the schedule.
+    int64_t *micro_batches = &rehearsal->config.training.gradient_accumulation_steps;
+    *micro_batches = min_i64(*micro_batches, 3 * (int64_t)layout.pipeline);
+    Backend *backend = &rehearsal->paper.backend;
+    rehearsal->comm = comm_describe(backend, layout, rank_of(layout, stage));
+    comm_connect_to_tally(&rehearsal->comm, &rehearsal->tally);
+    engine_create(&rehearsal->engine, &rehearsal->config, &rehearsal->comm,
+                  device_precision(backend, config->precision.precision));
+}
+
+static void rehearsal_close(Rehearsal *rehearsal) {
+    engine_free(&rehearsal->engine);
+    comm_close(&rehearsal->comm);
+}
+
+// The CPU back end is here to be asked, and so its scratch need not be estimated.
+static MemoryPlan plan_memory(const Rehearsal *rehearsal) {
+    Error ignored;
+    Backend *cpu = rehearsal->paper.backend.is_gpu ? NULL : cpu_backend_create("", &ignored);
+    if (!cpu)
+        return rehearsal->engine.plan;
+    Comm comm = rehearsal->comm;
+    comm.backend = cpu;
+    comm.transport = NULL;
+    Engine engine;
+    engine_create(&engine, &rehearsal->config, &comm, DTYPE_F32);
+    MemoryPlan plan = engine.plan;
+    engine_free(&engine);
+    backend_destroy(cpu);
+    return plan;
+}
+
+typedef struct {
+    double seconds, bytes_sent[TRAFFIC_COUNT];
+} Cost;
+
+static Traffic traffic_of(GroupKind group) {
+    if (group == GROUP_TENSOR)
+        return TRAFFIC_TENSOR;
+    return group == GROUP_PIPELINE || group == GROUP_ENDS ? TRAFFIC_PIPELINE : TRAFFIC_DATA;
+}
+
+// How many consecutive ranks a group is spread over.
+static int64_t reach_of(const Comm *comm, GroupKind group) {
+    const Group *groups = comm->groups;
+    if (group == GROUP_TENSOR || group == GROUP_SHARDS)
+        return groups[GROUP_TENSOR].size *
+               (int64_t)(group == GROUP_SHARDS ? groups[group].size : 1);
+    return groups[GROUP_WORLD].size /
+           (traffic_of(group) == TRAFFIC_DATA ? groups[GROUP_PIPELINE].size : 1);
+}
+
+static Cost cost_so_far(const Rehearsal *rehearsal, const Cluster *cluster) {
+    PaperWork work = rehearsal->paper.work;
+    bool is_fp32 = rehearsal->engine.model.settings.precision == DTYPE_F32;
+    Cost cost = {work.flops / (is_fp32 ? nominal.fp32_flops : nominal.flops) +
+                 work.memory_bytes / nominal.memory + work.host_bytes / nominal.host +
+                 work.operations * nominal.launch};
+    for (GroupKind group = GROUP_WORLD + 1; group < GROUP_COUNT; group++) {
+        bool is_near = reach_of(&rehearsal->comm, group) <= cluster->ranks_per_machine;
+        double bytes = rehearsal->tally.bytes[group];
+        double seconds = bytes / (is_near ? nominal.near : nominal.far) +
+                         rehearsal->tally.messages[group] * nominal.message;
+        cost.seconds += seconds * (traffic_of(group) == TRAFFIC_DATA ? 1 - nominal.hidden : 1);
+        cost.bytes_sent[traffic_of(group)] += bytes;
+    }
+    return cost;
+}
+
+// Of a step of one or two micro-batches, which the engine has room for.
+static Cost cost_of_step(Rehearsal *rehearsal, const Cluster *cluster, int micro_batches) {
+    Engine *engine = &rehearsal->engine;
+    Executor executor;
+    executor_create(&executor, &engine->store, &rehearsal->comm, engine->model.settings.chunk_count,
+                    micro_batches, false);
+    int32_t unread[1];
+    int64_t first_tokens[2] = {0};
+    Batch batch = {micro_batches, .ids = unread, .labels = unread, .document_starts = unread,
+                   .first_tokens = first_tokens};
+    rehearsal->paper.work = (PaperWork){0};
+    rehearsal->tally = (Tally){0};
+    executor_run(&executor, &batch, true);
+    store_complete_gradients(&engine->store);
+    optimizer_update(&engine->optimizer, engine->settings, engine->sums);
+    store_publish_weights(&engine->store);
+    executor_free(&executor);
+    return cost_so_far(rehearsal, cluster);
+}
+
+// The slowest stage sets the pace of the micro-batches.
+typedef struct {
+    double each, once; // seconds
+} Pace;
+
+// Every micro-batch after the first costs what the second does.
+static void add_costs(Forecast *forecast, Pace *pace, Rehearsal *rehearsal, const Cluster *cluster,
+                      int64_t micro_batches) {
+    Cost one = cost_of_step(rehearsal, cluster, 1);
+    Cost two = micro_batches > 1 ? cost_of_step(rehearsal, cluster, 2) : one;
+    double each = micro_batches > 1 ? two.seconds - one.seconds : one.seconds;
+    *pace = (Pace){fmax(pace->each, each), fmax(pace->once, one.seconds - each)};
+    for (Traffic kind = 0; kind < TRAFFIC_COUNT; kind++) {
+        double further =
+            (two.bytes_sent[kind] - one.bytes_sent[kind]) * (double)(micro_batches - 1);
+        forecast->bytes_sent[kind] =
+            fmax(forecast->bytes_sent[kind], one.bytes_sent[kind] + further);
+    }
+}
+
+// Micro-batches enter in rounds of one for each stage, and the last then crosses every part.
+static double bubble_of(const Config *config) {
+    int64_t stages = parallel_stages(&config->parallel),
+            chunks = config->parallel.virtual_pipe_size;
+    int64_t last = config->training.gradient_accumulation_steps - 1;
+    int64_t ticks = (last / stages + 1) * stages * chunks + last % stages;
+    return 1 - (double)((last + 1) * chunks) / (double)ticks;
+}
+
+// A stage between the ends costs no more than an earlier one there with as many blocks in each
+// chunk.
+static bool is_outdone(const Config *config, int stage, int earlier) {
+    int64_t stages = parallel_stages(&config->parallel);
+    int64_t parts = stages * config->parallel.virtual_pipe_size;
+    if (earlier < 1 || stage == stages - 1)
+        return false;
+    for (int64_t first = 0; first < parts; first += stages)
+        if (span_length(partition_layers(&config->model, parts, first + stage)) >
+            span_length(partition_layers(&config->model, parts, first + earlier)))
+            return false;
+    return true;
+}
+
+static int64_t overhead_of(const Config *config, bool is_gpu) {
+    bool alone = config->parallel.global_num_gpus == 1;
+    if (is_gpu)
+        return (int64_t)GPU_OVERHEAD + (alone ? 0 : NCCL_OVERHEAD);
+    int64_t samples = config->training.train_batch_size / parallel_replicas(&config->parallel);
+    int64_t batch_bytes = 3 * samples * config->model.seq_length * (int64_t)sizeof(int32_t);
+    return CPU_OVERHEAD + (alone ? 0 : MPI_OVERHEAD) + 2 * batch_bytes;
+}
+
+Forecast forecast_run(const Config *config, const Cluster *cluster, int64_t limit) {
+    Forecast forecast = {.overhead = overhead_of(config, cluster->is_gpu),
+                         .bubble = bubble_of(config)};
+    int64_t micro_batches = config->training.gradient_accumulation_steps;
+    int stages = (int)parallel_stages(&config->parallel);
+    Pace pace = {0};
+    for (int stage = 0, earlier = 0; stage < stages && forecast.peak_bytes <= limit; stage++) {
+        if (is_outdone(config, stage, earlier))
+            continue;
+        earlier = stage;
+        Rehearsal rehearsal;
+        rehearsal_open(&rehearsal, config, cluster->is_gpu, stage);
+        MemoryPlan memory = plan_memory(&rehearsal);
+        if (memory.total > forecast.memory.total) {
+            forecast.stage = stage;
+            forecast.memory = memory;
+            forecast.peak_bytes = memory.total + forecast.overhead;
+        }
+        forecast.offloaded_bytes =
+            max_i64(forecast.offloaded_bytes, rehearsal.engine.host_plan.bytes[MEMORY_OPTIMIZER]);
+        if (forecast.peak_bytes <= limit)
+            add_costs(&forecast, &pace, &rehearsal, cluster, micro_batches);
+        rehearsal_close(&rehearsal);
+    }
+    forecast.seconds = (double)micro_batches * pace.each / (1 - forecast.bubble) + pace.once;
+    return forecast;
+}
+
+ModelSize forecast_model(const Config *config) {
+    Engine engine = {config, .table = parameter_table_create(&config->model)};
+    ModelSize size = {engine.table.elements, utilization_flops_per_token(&engine)};
+    parameter_table_free(&engine.table);
+    return size;
+}

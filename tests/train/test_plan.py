@@ -1,0 +1,134 @@
+"""`neox plan`, against formulas, real runs, and the configs that it recommends."""
+
+import json
+import re
+
+import pytest
+from harness import ROOT, neox, shared_data
+from layouts import layout
+
+PYTHIA = ROOT / "configs" / "pythia"
+GIB = 2**30
+
+
+def settings(keys):
+    return [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
+
+
+def plan(*arguments, **keys):
+    return json.loads(neox("plan", *arguments, *settings(keys), "--json").stdout)
+
+
+def pythia(name, **keys):
+    return plan(PYTHIA / "70M.yml", **layout(name) | {"device": "cuda"} | keys)
+
+
+def test_pythia_needs_no_tokenizer_data_or_gpu():
+    result = pythia("")
+    assert result["parameters"] == 70_426_624 and result["tokens"] == 143_000 * 1024 * 2048
+    assert result["flops_per_token"] == 6 * (12 * 6 * 512**2 + 50304 * 512 + 6 * 512 * 2048)
+    assert result["flops"] == pytest.approx(result["flops_per_token"] * result["tokens"])
+    assert "tokens, as for" in result["assumptions"][0] and result["epochs"] is None
+    for use, size in {"weights": 2, "gradients": 4, "optimizer": 12}.items():
+        assert result["memory"][use] == size * result["parameters"]
+    assert result["peak_bytes_per_rank"] == sum(result["memory"].values())
+    assert pythia("", padded_vocab_size=50305)["parameters"] == 70_426_624 + 2 * 512
+    assert pythia("", device="cpu")["memory"]["weights"] == 4 * result["parameters"]
+    assert pythia("offload")["offloaded_bytes"] == 12 * result["parameters"]
+
+
+def test_traffic_and_bubble_follow_the_formulas():
+    size, micro_batches, ring = 70_426_624, 1024 // 32 // 4, 3 / 4
+    for name, expected in {
+        "dp4": 2 * 4 * size * ring,
+        "dp4 zero1": (4 + 2) * size * ring,
+        "dp4 zero2": (4 * micro_batches + 2) * size * ring,
+    }.items():
+        sent = pythia(name)["bytes_sent_per_step"]
+        assert sent == {"data": pytest.approx(expected, rel=1e-4), "tensor": 0, "pipeline": 0}
+
+    stream = 1024 * 2048 * 512 * 2
+    sums = 4 * 6 + 2  # four in each block, the embedding's output and the head's gradient
+    sent = pythia("tp4")["bytes_sent_per_step"]
+    assert sent["tensor"] == pytest.approx(sums * 2 * ring * stream, rel=1e-3)
+    plain, interleaved = pythia("pp2"), pythia("pp2 chunks2")
+    assert plain["bytes_sent_per_step"]["pipeline"] == stream
+    assert interleaved["bytes_sent_per_step"]["pipeline"] == 3 * stream
+    assert (plain["bubble"], interleaved["bubble"]) == pytest.approx((1 / 33, 1 / 65))
+
+
+@pytest.mark.parametrize("keys", [{}, {"train_iters": None, "train_epochs": 2}])
+def test_the_plan_is_what_the_run_then_reports(new_run, keys):
+    run = new_run(**keys | {"train_batch_size": 32, "split": "1,2,2", "eval_iters": 0})
+    result, text = plan(run.config), neox("plan", run.config).stdout
+    banner = run.train()
+    assert result["assumptions"] == [] and result["steps"] == len(run.curve())
+    assert f"{result['parameters']:,} parameters" in banner
+    assert f"make {result['epochs']:.3g} epochs" in banner
+    parts = re.findall(r"^ +(\w+) +([\d.]+ \w+)$", text, re.MULTILINE)
+    assert len(parts) == 5 and ", ".join(map(" ".join, parts)) in banner
+
+
+@pytest.mark.parametrize(
+    "model, gpus, gibibytes, keys",
+    [
+        ("12B", 64, 80, {}),
+        ("12B", 2, 48, {}),
+        ("1B", 16, 8, {"zero_optimization": {"offload_optimizer": {"device": "cpu"}}}),
+        ("6-9B", 12, 24, {"model_parallel_size": 8, "train_batch_size": 960}),
+    ],
+)
+def test_each_layout_can_be_pasted_and_then_fits(model, gpus, gibibytes, keys):
+    config = [PYTHIA / f"{model}.yml", "--set=device=cuda", *settings(keys)]
+    flags = ["--gpus", gpus, "--gpu-memory", f"{gibibytes}G"]
+    result, text = plan(*config, *flags), neox("plan", *config, *flags).stdout
+    speeds = [found["relative_speed"] for found in result["layouts"]]
+    assert speeds[0] == 1 and speeds == sorted(speeds, reverse=True)
+    lines = re.findall(r"^ +(--set .*)", text, re.MULTILINE)
+    assert len(lines) == min(5, len(speeds))
+    for index, found in enumerate(result["layouts"]):
+        pasted = lines[index].split() if index < len(lines) else settings(found["keys"])
+        again = plan(*config, *pasted)
+        assert again["ranks"] == gpus and again["tokens_per_step"] == result["tokens_per_step"]
+        assert again["peak_bytes_per_rank"] == found["peak_bytes_per_rank"] <= gibibytes * GIB
+        assert again["bytes_sent_per_step"] == found["bytes_sent_per_step"]
+
+
+def test_a_small_model_stays_whole_and_a_large_one_is_split():
+    flags = ("--gpus", 8, "--gpu-memory", "40GiB")
+    assert plan(PYTHIA / "410M.yml", *flags)["layouts"][0]["bytes_sent_per_step"]["tensor"] == 0
+    best = plan(PYTHIA / "12B.yml", *flags)["layouts"][0]
+    assert best["memory"]["gradients"] < 12 * GIB and best["offloaded_bytes"] == 0
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (("--gpus", 2, "--gpu-memory", "4 gb"), "Add ranks or memory"),
+        (("--gpus", 41), "cannot be divided among that many"),
+    ],
+)
+def test_when_nothing_fits_it_says_why(flags, message):
+    assert message in neox("plan", PYTHIA / "12B.yml", *flags).stdout
+
+
+@pytest.mark.parametrize("size", ["80", "G", "-1G", "80X", "nan", "1e30G", "80GG", ""])
+def test_a_size_that_is_none_is_refused(size):
+    process = neox("plan", PYTHIA / "14M.yml", "--gpu-memory", size, status=2)
+    assert "such as 80G" in process.stderr
+
+
+def test_a_bare_shape_is_enough(tmp_path):
+    shape = {"num_layers": 2, "hidden_size": 8, "num_attention_heads": 2}
+    (tmp_path / "shape.yml").write_text(json.dumps(shape | {"max_position_embeddings": 16}))
+    result = plan(tmp_path / "shape.yml", gradient_accumulation_steps=2**24)
+    assert result["tokens_per_step"] == 2**28 and result["steps"] is None
+    assert len(result["assumptions"]) == 3
+
+
+def test_gpt_neox_configs_are_planned():
+    folder = shared_data("gpt-neox-configs")
+    assert plan(folder / "pythia" / "70M.yml")["parameters"] == 70_426_624
+    llama = neox("plan", folder / "llama" / "7B.yml", folder / "llama" / "train_config.yml")
+    assert "MLP 11,008," in llama.stdout
+    assert plan(folder / "175B.yml", "--gpus", 64, "--gpu-memory", "80G")["layouts"]

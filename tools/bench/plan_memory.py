@@ -1,0 +1,54 @@
+"""Compares `neox plan` with the peak memory that Pythia-70M really takes on the CPU."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from workloads import Workload, make_dataset, measure_neox
+
+TOLERANCE = 0.10
+PYTHIA = Workload("Pythia-70M", 6, 512, 8, batch=2, length=1024, warmup_steps=0, timed_steps=1)
+LAYOUTS: dict[str, dict[str, object]] = {
+    "one rank": {},
+    "data 2, ZeRO 3": {"num_gpus": 2, "zero_stage": 3, "checkpoint_activations": True},
+    "tensor 2 x pipeline 2": {
+        "num_gpus": 4,
+        "model_parallel_size": 2,
+        "pipe_parallel_size": 2,
+        "train_micro_batch_size_per_gpu": 1,
+    },
+}
+
+
+def planned_bytes(neox: Path, config: Path) -> int:
+    printed = subprocess.run([neox, "plan", config, "--json"], stdout=subprocess.PIPE, check=True)
+    return int(json.loads(printed.stdout)["peak_bytes_per_rank"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    neox = parser.parse_args().build / "neox"
+    os.environ["OMP_NUM_THREADS"] = "1"
+    print(f"\n{PYTHIA.name}, {PYTHIA.batch} samples of {PYTHIA.length} tokens: the largest rank")
+    print(f"{'':24}{'planned':>12}{'measured':>12}{'error':>8}", flush=True)
+    errors = []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        make_dataset(neox, folder)
+        for name, keys in LAYOUTS.items():
+            measured = measure_neox(neox, PYTHIA, folder, keys).peak_bytes
+            planned = planned_bytes(neox, folder / "config.json")
+            errors.append(planned / measured - 1)
+            sizes = f"{planned / 2**20:8,.0f} MiB{measured / 2**20:8,.0f} MiB"
+            print(f"{name:24}{sizes}{errors[-1]:+8.1%}", flush=True)
+    if max(map(abs, errors)) > TOLERANCE:
+        sys.exit(f"a plan is more than {TOLERANCE:.0%} off")
+
+
+if __name__ == "__main__":
+    main()
