@@ -85,7 +85,6 @@ bool assumptions_make(Config *config, SplitSize *data, json_t *assumed, Error *e
     Error obstacle;
     bool names_data = config->data.data_path || config->data.train_data_paths.count;
     if (names_data && !loader_measure(config, data, &obstacle))
-        assume(assumed,
-               string_format("the data will be in place by then. For now, %s", obstacle.message));
+        assume(assumed, string_format("the data will be ready. For now, %s", obstacle.message));
     return true;
 }

@@ -176,7 +176,8 @@ json_t *layout_keys(const Config *candidate, const Config *original) {
                 was->mics_shard_size > 0 ? was->mics_shard_size : -1);
     put_switched(keys, "zero_optimization.cpu_offload", now->cpu_offload, was->cpu_offload);
     if (was->offload_device != OFFLOAD_DEVICE_NONE && !now->cpu_offload)
-        json_object_set_new(keys, "zero_optimization.offload_optimizer.device", json_string("none"));
+        json_object_set_new(keys, "zero_optimization.offload_optimizer.device",
+                            json_string("none"));
     put_switched(keys, "checkpoint_activations", candidate->model.checkpoint_activations,
                  original->model.checkpoint_activations);
     put_changed(keys, "train_batch_size", batch->train_batch_size, 0);

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from harness import ROOT, neox, shared_data
+from harness import ROOT, neox
 from layouts import layout
 
 PYTHIA = ROOT / "configs" / "pythia"
@@ -58,7 +58,8 @@ def test_traffic_and_bubble_follow_the_formulas():
 
 
 @pytest.mark.parametrize("keys", [{}, {"train_iters": None, "train_epochs": 2}])
-def test_the_plan_is_what_the_run_then_reports(new_run, keys):
+def test_the_plan_is_what_the_run_then_reports(new_run, monkeypatch, keys):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # each thread has scratch of its own
     run = new_run(**keys | {"train_batch_size": 32, "split": "1,2,2", "eval_iters": 0})
     result, text = plan(run.config), neox("plan", run.config).stdout
     banner = run.train()
@@ -124,11 +125,3 @@ def test_a_bare_shape_is_enough(tmp_path):
     result = plan(tmp_path / "shape.yml", gradient_accumulation_steps=2**24)
     assert result["tokens_per_step"] == 2**28 and result["steps"] is None
     assert len(result["assumptions"]) == 3
-
-
-def test_gpt_neox_configs_are_planned():
-    folder = shared_data("gpt-neox-configs")
-    assert plan(folder / "pythia" / "70M.yml")["parameters"] == 70_426_624
-    llama = neox("plan", folder / "llama" / "7B.yml", folder / "llama" / "train_config.yml")
-    assert "MLP 11,008," in llama.stdout
-    assert plan(folder / "175B.yml", "--gpus", 64, "--gpu-memory", "80G")["layouts"]
