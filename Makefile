@@ -1,12 +1,13 @@
 # make            build/neox; installs nothing
 # make demo       train a small model for a minute; CORPUS=path for your own text
+# make install    into PREFIX (/usr/local); also uninstall, and dist for a source tarball
 # make test       the tests
 # make test-peers comparisons with PyTorch and Hugging Face
 # make bench      speed and memory beside PyTorch
 # make fuzz       the readers of files under libFuzzer; FUZZ=name, FUZZ_SECONDS=n
 # make gpu-check  everything that needs a real GPU, in one report
 # make bundle     a folder that takes neox and that check to another machine
-# make lint       formatting, linters and types; docs/internals.md lists the other checks
+# make lint       formatting, linters and types; docs/CONTRIBUTING.md lists the other checks
 #
 # BUILD=folder  CUDA=0  MPI=0  ONEDNN=0 (our own matrix products only)  SANITIZE=1 (ASan and UBSan)  WERROR=1
 
@@ -41,7 +42,7 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/objects/%.o)
 CLI_OBJECTS := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard neox/cli/*.c))
 
 # Files that the executable carries. Each becomes a list of bytes, for a C file to include.
-CARRIED := $(wildcard neox/report/page.css neox/report/page.js neox/cli/completion.*sh)
+CARRIED := neox/report/page.css neox/report/page.js $(wildcard neox/cli/completion.*sh)
 GENERATED_HEADERS += $(CARRIED:neox/%=$(BUILD)/generated/%.inc)
 $(BUILD)/generated/%.inc: neox/%
 	@mkdir -p $(@D)
@@ -55,6 +56,7 @@ include tests/rules.mk
 include tests/fuzz/rules.mk
 include tests/cuda_sim.mk
 include tools/gpu.mk
+include tools/install.mk
 
 $(BUILD)/neox: $(CLI_OBJECTS) $(BUILD)/libneox.a
 	$(LINK) -o $@ $^ $(LDLIBS)

@@ -71,7 +71,7 @@ lint:
 	@+$(MAKE_QUIETLY) $(VENV)/peers.installed
 	@+$(MAKE_QUIETLY) $(VENV)/lint.installed
 	@clang-format --dry-run --Werror $(C_FILES)
-	shellcheck tools/*.sh configs/clusters/* .ci/run
+	shellcheck tools/*.sh docker/*.sh neox/cli/*.bash configs/clusters/* .ci/run
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict tools/bench

@@ -26,6 +26,7 @@ onednn  libdnnl-dev      header   dnnl.h
 python  python3-venv     module   ensurepip
 python  ca-certificates  file     /etc/ssl/certs
 test    libcmocka-dev    header   cmocka.h
+test    git              program  git
 test    iproute2         program  ip
 test    zstd             program  zstd
 slurm   iproute2         program  ip
@@ -35,6 +36,8 @@ simulator g++            program  g++
 peers   dict-gcide       file     /usr/share/dictd/gcide.dict.dz
 peers   g++              program  g++
 peers   python3-dev      python_header
+peers   zsh              program  zsh
+peers   fish             program  fish
 browser chromium         program  chromium
 lint    clang-format     program  clang-format
 lint    clang-tidy       program  clang-tidy

@@ -58,10 +58,22 @@ static bool looks_like_flag(const char *word) {
     return word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
 }
 
-static const Flag *recognize_flag(const Command *command, const char *word, Error *error) {
+static char *flag_name_in(const char *word) {
     char *name = string_format("%.*s", (int)strcspn(word, "="), word);
     for (char *letter = name; (letter = strchr(letter, '_'));)
         *letter = '-';
+    return name;
+}
+
+const Flag *command_flag(const Command *command, const char *word) {
+    char *name = flag_name_in(word);
+    const Flag *flag = find_flag(command, name);
+    free(name);
+    return flag;
+}
+
+static const Flag *recognize_flag(const Command *command, const char *word, Error *error) {
+    char *name = flag_name_in(word);
     const Flag *flag = find_flag(command, name);
     if (!flag) {
         size_t count = count_flags(command);

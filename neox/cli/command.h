@@ -51,6 +51,14 @@ struct Command {
     bool (*run)(const Arguments *arguments, Error *error);
 };
 
+// All of them, in main.c.
+extern const Command *const commands[];
+extern const size_t command_count;
+const Command *command_find(const char *name); // NULL if there is none
+
+// The flag that a word such as "--vocab_file=x" gives; NULL if there is none.
+const Flag *command_flag(const Command *command, const char *word);
+
 // Parses the words after the command's name and runs it, or prints its --help.
 bool command_run(const Command *command, int count, char **words, Error *error);
 
@@ -69,6 +77,7 @@ bool flag_choice(const Arguments *arguments, const char *name, const char *const
                  int *index, Error *error);
 
 extern const Command batch_command;
+extern const Command completion_command;
 extern const Command config_command;
 extern const Command dataset_command;
 extern const Command eval_command;

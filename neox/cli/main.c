@@ -9,7 +9,7 @@
 #include "cli/command.h"
 #include "comm/job.h"
 
-static const Command *const commands[] = {
+const Command *const commands[] = {
     &train_command,
     &eval_command,
     &generate_command,
@@ -19,12 +19,14 @@ static const Command *const commands[] = {
     &export_command,
     &report_command,
     &selftest_command,
+    &completion_command,
     &preprocess_data_command,
     &dataset_command,
     &inspect_checkpoint_command,
 };
+const size_t command_count = COUNT_OF(commands);
 
-static const Command *find_command(const char *name) {
+const Command *command_find(const char *name) {
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(commands[i]->name, name) == 0)
             return commands[i];
@@ -53,7 +55,7 @@ static bool fail_unknown_command(const char *word, Error *error) {
 }
 
 static bool dispatch(int argc, char **argv, Error *error) {
-    const Command *command = argc > 0 ? find_command(basename(argv[0])) : NULL;
+    const Command *command = argc > 0 ? command_find(basename(argv[0])) : NULL;
     if (command && command->is_tool)
         return command_run(command, argc - 1, argv + 1, error);
     if (argc < 2) {
@@ -69,7 +71,7 @@ static bool dispatch(int argc, char **argv, Error *error) {
         puts("neox " NEOX_VERSION);
         return true;
     }
-    command = find_command(word);
+    command = command_find(word);
     return command ? command_run(command, argc - 2, argv + 2, error)
                    : fail_unknown_command(word, error) || job_fail_early(error);
 }

@@ -1,0 +1,14 @@
+#!/bin/sh
+# usage: runtime_packages.sh EXECUTABLE
+#
+# Prints the Debian packages that a machine needs to run it: those of the libraries that it links,
+# and of the programs that it starts.
+set -eu
+printf '%s\n' openmpi-bin curl ca-certificates
+for library in $(objdump -p "$1" | sed -n 's/^ *NEEDED *//p'); do
+    path=$(ldd "$1" | sed -n "s|^\t$library => \(.*\) (0x.*|\1|p")
+    [ -n "$path" ] || continue # the loader itself
+    real=$(readlink -f "$path")
+    owners=$(dpkg -S "*${real#/usr}")
+    echo "${owners%%:*}"
+done
