@@ -77,6 +77,10 @@ $(BUILD)/options: FORCE
 	@mkdir -p $(@D)
 	@echo '$(OPTIONS)' | cmp -s - $@ || echo '$(OPTIONS)' > $@
 
+# What `neox env` says of the build.
+$(BUILD)/objects/neox/cli/env.o: private COMPILE += -DNEOX_OPTIONS='"$(foreach name, \
+    CUDA CUDNN HAS_NCCL MPI ONEDNN SANITIZE,$(name:HAS_%=%)=$(if $(filter-out 0,$($(name))),1,0))"'
+
 # For targets that install packages first, and so cannot list the build as a prerequisite.
 MAKE_QUIETLY = $(MAKE) --no-print-directory -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 

@@ -8,6 +8,7 @@
 #include "checkpoint/pretrained.h"
 #include "comm/job.h"
 #include "comm/patience.h"
+#include "config/tree.h"
 
 // The driver starts threads, which must not be the ones that a signal is delivered to.
 static int count_gpus(void) {
@@ -19,23 +20,15 @@ static int count_gpus(void) {
     return count;
 }
 
-// So that YAML takes the value as it is.
-static void append_quoted(Text *yaml, const char *value) {
-    text_printf(yaml, "'");
-    for (; *value; value++)
-        text_printf(yaml, *value == '\'' ? "'%c" : "%c", *value);
-    text_printf(yaml, "'");
-}
-
 // "KEY=VALUE" for a flag that has been given. The caller frees it.
 static char *override_for(const Flag *flag, Words values) {
     Text override = {0};
     text_printf(&override, flag->kind == FLAG_SWITCH ? "%s" : "%s=", flag->key);
     if (flag->kind == FLAG_VALUE)
-        append_quoted(&override, values.items[values.count - 1]);
+        yaml_append_quoted(&override, values.items[values.count - 1]);
     for (size_t i = 0; flag->kind == FLAG_REPEATED && i < values.count; i++) {
         text_printf(&override, i == 0 ? "[" : ", ");
-        append_quoted(&override, values.items[i]);
+        yaml_append_quoted(&override, values.items[i]);
         text_printf(&override, "%s", i + 1 < values.count ? "" : "]");
     }
     return override.data;

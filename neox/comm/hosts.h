@@ -13,6 +13,7 @@ typedef struct {
     void (*broadcast)(void *bytes, int size, int root);
     void (*send_to_first)(const void *bytes, size_t size);
     void (*receive)(int rank, Text *text);
+    char *(*describe)(void);
 } Hosts;
 
 extern const Hosts *const hosts; // NULL in a build without MPI

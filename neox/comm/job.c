@@ -52,6 +52,10 @@ static void wait_on_all(const char *what) {
     patience_begin_wait(what, (Ranks){0, 1, this_job.size});
 }
 
+char *job_describe_mpi(void) {
+    return hosts ? hosts->describe() : string_format("none in this build");
+}
+
 bool job_join(Error *error) {
     int expected = job_launched_ranks();
     if (expected <= 1)

@@ -26,6 +26,9 @@ bool job_was_started_by_neox(void);
 // Fails, saying why, if this build cannot have more than one rank.
 bool job_supports_ranks(Error *error);
 
+// The MPI library and its version, without starting it. The caller frees the text.
+char *job_describe_mpi(void);
+
 // Together: joins the launcher's job. Then only rank 0 logs, and unless OMP_NUM_THREADS is set the
 // machine's cores are shared out among its ranks.
 bool job_join(Error *error);

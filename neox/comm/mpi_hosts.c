@@ -83,5 +83,12 @@ static void receive(int rank, Text *text) {
     free(bytes);
 }
 
-const Hosts *const hosts =
-    &(const Hosts){start, stop, count_local_cores, minimum, sum, broadcast, send_to_first, receive};
+static char *describe(void) {
+    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+    MPI_Get_library_version(version, &length);
+    return string_format("%.*s", (int)strcspn(version, ",\n"), version);
+}
+
+const Hosts *const hosts = &(const Hosts){start,     stop,          count_local_cores, minimum, sum,
+                                          broadcast, send_to_first, receive,           describe};

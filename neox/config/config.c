@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "config/draft.h"
+#include "config/import.h"
 
 static Draft open_draft(Config *config, const char *name, bool is_stored) {
     *config = (Config){.record = memory_new(1, sizeof *config->record)};
@@ -32,15 +32,33 @@ static char *find_file(const char *folder, const char *name) {
     return use_suffixed ? suffixed : path;
 }
 
-// These two are false if the source could not be read, which leaves its keys unknown.
+// A file or an override, with the nodes that the draft points into.
+typedef struct {
+    char *path;
+    Node root;
+    Node linked; // the DeepSpeed file that an Accelerate file names
+    bool is_import;
+} Source;
 
-static bool read_file(Draft *draft, const char *path, Node *root) {
+// These are false if the source could not be read, which leaves its keys unknown.
+
+static bool read_file(Draft *draft, Source *file) {
     Error error;
-    if (!tree_read(path, root, &error)) {
+    if (!tree_read(file->path, &file->root, &error)) {
         draft_problem(draft, "%s", error.message);
         return false;
     }
-    return merge_document(draft, root, path);
+    file->is_import =
+        accelerate_recognize(&file->root) || deepspeed_recognize(&file->root, file->path);
+    return file->is_import || merge_document(draft, &file->root, file->path);
+}
+
+static void import_file(Draft *draft, Source *file) {
+    Import import = {draft, file->path, &file->root};
+    if (accelerate_recognize(&file->root))
+        accelerate_import(&import, &file->linked);
+    else
+        deepspeed_import(&import);
 }
 
 static bool read_override(Draft *draft, const char *override, Node *root) {
@@ -62,21 +80,25 @@ static bool read_override(Draft *draft, const char *override, Node *root) {
 
 bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *config,
                  Error *error) {
-    size_t root_count = sources->file_count + sources->override_count;
-    Node *roots = memory_new(root_count, sizeof *roots), *root = roots;
-    Draft draft = open_draft(config, "command line", false);
+    size_t count = sources->file_count + sources->override_count;
+    Source *read = memory_new(count, sizeof *read);
+    Draft draft = open_draft(config, COMMAND_LINE, false);
     draft.machine = sources->machine;
     Text names = {0};
     bool is_whole = true;
     for (size_t i = 0; i < sources->file_count; i++) {
-        char *path = find_file(sources->folder, sources->files[i]);
-        text_printf(&names, "%s%s", i ? ", " : "", path);
+        read[i].path = find_file(sources->folder, sources->files[i]);
+        text_printf(&names, "%s%s", i ? ", " : "", read[i].path);
         draft.name = names.data;
-        is_whole &= read_file(&draft, path, root++);
-        free(path);
+        is_whole &= read_file(&draft, &read[i]);
     }
+    for (size_t i = 0; i < sources->file_count; i++)
+        if (read[i].is_import)
+            import_file(&draft, &read[i]);
     for (size_t i = 0; i < sources->override_count; i++)
-        is_whole &= read_override(&draft, sources->overrides[i], root++);
+        is_whole &=
+            read_override(&draft, sources->overrides[i], &read[sources->file_count + i].root);
+    merge_report_conflicts(&draft);
 
     is_whole = is_whole && inherit_from_load(&draft, sources, purpose);
     read_values(&draft);
@@ -84,9 +106,12 @@ bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *co
         apply_rules(&draft, purpose);
     bool ok = close_draft(&draft, error);
 
-    for (size_t i = 0; i < root_count; i++)
-        tree_free(&roots[i]);
-    free(roots);
+    for (size_t i = 0; i < count; i++) {
+        free(read[i].path);
+        tree_free(&read[i].root);
+        tree_free(&read[i].linked);
+    }
+    free(read);
     text_free(&names);
     return ok;
 }

@@ -46,7 +46,11 @@ void draft_reject(Draft *draft, const char *key, const char *format, ...) {
     size_t index = key_index(key);
     const char *where = draft->config->record->origins[index].where;
     const char *fallback = config_keys[index].fallback;
-    if (draft->given[index])
+    const char *source = draft->config->record->origins[index].source;
+    if (draft->given[index] && source)
+        draft_problem(draft, "%s: %s makes %s %s; %s", where, source, key,
+                      excerpt_node(draft->given[index]).text, advice);
+    else if (draft->given[index])
         draft_problem(draft, "%s: %s is %s; %s", where, key, excerpt_node(draft->given[index]).text,
                       advice);
     else

@@ -10,9 +10,12 @@
 #include "config/key.h"
 #include "config/tree.h"
 
+#define COMMAND_LINE "command line"
+
 typedef struct {
-    const char *where; // "run.yml:12"; NULL unless it was given
-    const char *rule;  // NULL unless it was derived
+    const char *where;  // "run.yml:12"; NULL unless it was given
+    const char *rule;   // NULL unless it was derived
+    const char *source; // NULL unless it stands for a key of Accelerate's or DeepSpeed's
 } Origin;
 
 // What a Config keeps beside its fields.
@@ -31,6 +34,12 @@ typedef struct {
     bool wrote_map;
 } Claim;
 
+// A number from a DeepSpeed file that means something only beside other keys' values.
+typedef struct {
+    double value;
+    const char *where; // NULL if there is none
+} LateValue;
+
 typedef struct {
     Config *config;
     const char *name; // of its sources together, for a problem that has no line
@@ -39,7 +48,10 @@ typedef struct {
     const Node *given[CONFIG_KEY_COUNT];
     Node supplied[CONFIG_KEY_COUNT]; // by `load`, or as fine-tuning's defaults
     bool invalid[CONFIG_KEY_COUNT];
-    Claim claims[CONFIG_KEY_COUNT]; // a map's is that of its first key
+    Claim claims[CONFIG_KEY_COUNT];          // a map's is that of its first key
+    const char *conflicts[CONFIG_KEY_COUNT]; // problems, unless an override settles them
+    LateValue warmup_steps, min_lr_ratio;
+    bool shards_by_machine; // FSDP's hybrid strategies
     Text problems;
     int problem_count;
     Text without_effect; // names, for the notice
@@ -72,6 +84,7 @@ Excerpt excerpt_node(const Node *node);
 
 bool merge_document(Draft *draft, const Node *root, const char *name); // false if it is no map
 void merge_override(Draft *draft, const char *key, const Node *value);
+void merge_report_conflicts(Draft *draft);
 
 // inherit.c. False if `load` was needed and could not be read, which leaves keys unknown.
 
@@ -81,6 +94,9 @@ bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose
 
 void read_values(Draft *draft);
 bool value_is_default(const Key *key, const Node *node);
+bool values_agree(const Key *key, const Node *first, const Node *second);
+bool parse_number(const char *text, double *number);
+bool parse_bool(const char *text, bool *value);
 
 // rules.c
 

@@ -135,7 +135,8 @@ static void print_key(const Config *config, const Key *key, const char *previous
     print_value(key, value, yaml);
     json_decref(value);
 
-    const char *rule = config->record->origins[key - config_keys].rule;
+    const Origin *origin = &config->record->origins[key - config_keys];
+    const char *rule = origin->rule ? origin->rule : origin->source;
     int padding = (int)max_i64(2, COMMENT_COLUMN - (int64_t)(yaml->length - start));
     text_printf(yaml, "%*s# %s%s%s\n", padding, "", config_where(config, key->name),
                 rule ? ": " : "", rule ? rule : "");

@@ -147,6 +147,20 @@ static void check_tensor_parallelism(Draft *draft) {
                      tokens, tensor, where(draft, "model_parallel_size"));
 }
 
+// The data-parallel ranks of one machine. num_nodes is used, and not the hosts, so that a
+// launcher's ranks all come to the same answer.
+static void derive_hybrid_sharding(Draft *draft, int64_t data) {
+    static const char key[] = "zero_optimization.mics_shard_size";
+    const Config *config = draft->config;
+    if (!draft->shards_by_machine || is_given(draft, key) || !config->parallel.zero_stage)
+        return;
+    int64_t on_each = config->parallel.global_num_gpus / max_i64(config->launch.num_nodes, 1);
+    int64_t size = max_i64(1, on_each / config->parallel.model_parallel_size);
+    while (data % size)
+        size--;
+    derive(draft, key, size, "FSDP's hybrid sharding, within each of num_nodes", "global_num_gpus");
+}
+
 void derive_layout(Draft *draft, ConfigPurpose purpose) {
     ParallelConfig *parallel = &draft->config->parallel;
     if (parallel->offload_device == OFFLOAD_DEVICE_CPU && !parallel->cpu_offload) {
@@ -162,6 +176,8 @@ void derive_layout(Draft *draft, ConfigPurpose purpose) {
         ranks_origin && parallel->global_num_gpus ? check_layout(draft, ranks_origin) : 0;
     if (data && purpose_reads_batches(draft, purpose))
         derive_batch(draft, data);
+    if (data)
+        derive_hybrid_sharding(draft, data);
     if (parallel->zero_stage == 0)
         note_unused(draft, "zero_optimization.mics_shard_size");
     else if (parallel->mics_shard_size > 0 && data % parallel->mics_shard_size)

@@ -1,19 +1,24 @@
-// Finds the node that each key is given. Files may not overlap; overrides replace.
+// Finds the node that each key is given. Our files may not overlap, imported ones may agree with
+// them, and overrides replace.
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "config/draft.h"
+#include "base/memory.h"
+#include "config/import.h"
 
 // The file or stored object being merged. An override has none.
 typedef struct {
     const Node *root;
     const char *name;
+    bool is_import;
 } Document;
 
 static const char *locate(Draft *draft, const Document *document, const Node *node) {
     if (!document)
-        return "command line";
+        return COMMAND_LINE;
     return config_keep(draft->config, node->line
                                           ? string_format("%s:%d", document->name, node->line)
                                           : string_format("%s", document->name));
@@ -43,35 +48,65 @@ static void report_unknown(Draft *draft, const char *name, const Node *node, con
                       where, name, excerpt_node(node).text);
 }
 
-static bool nodes_agree(const Node *first, const Node *second) {
-    bool agree = first->count == second->count && strcmp(first->text, second->text) == 0;
-    for (size_t i = 0; agree && i < first->count; i++)
-        agree = nodes_agree(&first->children[i], &second->children[i]);
-    return agree;
-}
-
 static void warn_repeated(const char *name, const char *where, const char *earlier) {
     log_warning("%s: %s replaces its earlier value at %s", where, name, earlier);
 }
 
 static void forget_map(Draft *draft, const char *map) {
-    for (size_t i = 0; i < CONFIG_KEY_COUNT; i++)
-        if (key_is_within(&config_keys[i], map))
+    for (size_t i = 0; i < CONFIG_KEY_COUNT; i++) {
+        if (key_is_within(&config_keys[i], map)) {
             draft->given[i] = NULL;
+            draft->conflicts[i] = NULL;
+        }
+    }
+}
+
+static void assign_key(Draft *draft, const Key *key, const Node *node, const char *where,
+                       bool is_override) {
+    size_t index = (size_t)(key - config_keys);
+    Origin *origin = &draft->config->record->origins[index];
+    if (!is_override && draft->given[index] && !values_agree(key, draft->given[index], node))
+        warn_repeated(key->name, where, origin->where);
+    draft->given[index] = node;
+    draft->conflicts[index] = NULL;
+    *origin = (Origin){where};
+}
+
+static void import_key(Draft *draft, const Key *key, const Node *node, const char *where) {
+    size_t index = (size_t)(key - config_keys);
+    Origin *origin = &draft->config->record->origins[index];
+    const Node *earlier = draft->given[index];
+    const char *source = string_ends_with(key->name, node->key) ? NULL : node->key;
+    if (earlier && earlier->kind != NODE_NULL && key->status == KEY_WORKS) {
+        if (values_agree(key, earlier, node))
+            return;
+        draft->conflicts[index] = config_keep(
+            draft->config,
+            string_format("%s: %s%s%s %s%s, but it is %s at %s; remove one, or choose with --set "
+                          "%s=VALUE",
+                          where, source ? source : "", source ? " makes " : "", key->name,
+                          source ? "" : "is ", excerpt_node(node).text, excerpt_node(earlier).text,
+                          origin->where, key->name));
+    }
+    draft->given[index] = node;
+    *origin = (Origin){where};
+    if (source)
+        origin->source = config_keep(draft->config, string_format("%s", source));
 }
 
 static void assign(Draft *draft, const Document *document, const char *name, const Node *node) {
     const char *where = locate(draft, document, node);
     const Key *key = key_find(name);
-    if (key) {
-        size_t index = (size_t)(key - config_keys);
-        Origin *origin = &draft->config->record->origins[index];
-        if (document && draft->given[index] && !nodes_agree(draft->given[index], node))
-            warn_repeated(key->name, where, origin->where);
+    bool is_import = document && document->is_import;
+    if (is_import && (key || key_find_within(name)) &&
+        (node->kind == NODE_NULL || strcmp(node->text, "auto") == 0))
+        return;
+    if (key && is_import) {
+        import_key(draft, key, node, where);
+    } else if (key) {
+        assign_key(draft, key, node, where, !document);
         if (!strchr(key->name, '.') && strcmp(key->name, name) != 0)
             log_notice("%s: %s is now called %s", where, name, key->name);
-        draft->given[index] = node;
-        origin->where = where;
     } else if (!key_find_within(name)) {
         report_unknown(draft, name, node, where);
     } else if (node->kind == NODE_MAP) {
@@ -137,4 +172,46 @@ void merge_override(Draft *draft, const char *key, const Node *value) {
     forget_map(draft, name);
     assign(draft, NULL, name, value);
     free(name);
+}
+
+void merge_report_conflicts(Draft *draft) {
+    for (size_t i = 0; i < CONFIG_KEY_COUNT; i++)
+        if (draft->conflicts[i])
+            draft_problem(draft, "%s", draft->conflicts[i]);
+}
+
+const char *import_where(const Import *import, const Node *node) {
+    return locate(import->draft, &(Document){import->root, import->path}, node);
+}
+
+void import_node(const Import *import, const char *key, const Node *node) {
+    if (draft_is_full(import->draft))
+        return;
+    char *name = full_name("", key);
+    assign(import->draft, &(Document){import->root, import->path, true}, name, node);
+    free(name);
+}
+
+void import_text(const Import *import, const char *key, const Node *source, const char *format,
+                 ...) {
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0)
+        abort();
+    va_end(arguments);
+    Config *config = import->draft->config;
+    Node *node = config_keep(config, memory_new(1, sizeof *node));
+    *node = (Node){NODE_SCALAR, source->line, source->key, config_keep(config, text)};
+    import_node(import, key, node);
+}
+
+void import_reject(const Import *import, const Node *node, const char *format, ...) {
+    char advice[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(advice, sizeof advice, format, arguments);
+    va_end(arguments);
+    draft_problem(import->draft, "%s: %s is %s; %s", import_where(import, node),
+                  excerpt_text(node->key).text, excerpt_node(node).text, advice);
 }

@@ -227,12 +227,18 @@ const char *derive_placement(Draft *draft, ConfigPurpose purpose) {
     }
     if (draft->is_stored && parallel->global_num_gpus)
         return draft->name;
+    int problems = draft->problem_count;
     if (parallel->global_num_gpus && parallel->num_gpus > parallel->global_num_gpus)
         draft_reject(draft, "num_gpus", "give at most global_num_gpus (%" PRId64 ", %s)",
                      parallel->global_num_gpus, where(draft, "global_num_gpus"));
+    else if (parallel->num_gpus && config->launch.num_nodes > 0 && !filter_key(draft) &&
+             parallel->num_gpus * config->launch.num_nodes < parallel->global_num_gpus)
+        draft_reject(draft, "global_num_gpus",
+                     "give at most num_gpus (%" PRId64 ", %s) times num_nodes (%" PRId64 ", %s)",
+                     parallel->num_gpus, where(draft, "num_gpus"), config->launch.num_nodes,
+                     where(draft, "num_nodes"));
 
     HostList *hosts = &config->record->hosts;
-    int problems = draft->problem_count;
     const char *source = draft->is_stored ? NULL : read_hosts(draft, hosts);
     if (!source)
         assume_hosts(draft, hosts);

@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/macros.h"
+#include "config/import.h"
 #include "config/rules.h"
 
 void derive(Draft *draft, const char *key, int64_t value, const char *rule, const char *blamed) {
@@ -64,6 +66,14 @@ static void require_keys(Draft *draft, ConfigPurpose purpose) {
         !is_given(draft, "optimizer.params.lr"))
         draft_problem(draft, "%s: optimizer is missing; give %s", draft->name,
                       "optimizer: {type: Adam, params: {lr: 0.0006}}");
+}
+
+static void warn_of_gas(Draft *draft) {
+    const Node *gas = draft->given[key_index("gas")];
+    if (gas && !draft->is_stored && strcmp(gas->text, "1") != 0)
+        log_warning("%s: gas is %s, but GPT-NeoX never read it; did you mean "
+                    "gradient_accumulation_steps?",
+                    where(draft, "gas"), excerpt_node(gas).text);
 }
 
 static void check_optimizer(Draft *draft) {
@@ -140,8 +150,9 @@ static void agree_with_precision(Draft *draft, const char *key, bool *enabled, P
     Precision precision = draft->config->precision.precision;
     if (*enabled && precision != meaning) {
         const char *rival = is_given(draft, "precision") ? "precision" : "fp16.enabled";
-        draft_reject(draft, key, "set it to false, or remove %s (%s), which asks for %s", rival,
-                     where(draft, rival), precision_name(precision));
+        const char *source = draft->config->record->origins[key_index(rival)].source;
+        draft_reject(draft, key, "set it to false, or remove %s (%s), which asks for %s",
+                     source ? source : rival, where(draft, rival), precision_name(precision));
     } else if (!*enabled && precision == meaning) {
         *enabled = true;
         mark_derived(draft, key, "precision");
@@ -206,9 +217,11 @@ static void check_checkpoints(Draft *draft, ConfigPurpose purpose) {
 
 void apply_rules(Draft *draft, ConfigPurpose purpose) {
     require_keys(draft, purpose);
+    warn_of_gas(draft);
     derive_model(draft);
     check_optimizer(draft);
     derive_schedule(draft);
+    deepspeed_derive_schedule(draft);
     derive_layout(draft, purpose);
     check_products(draft);
     derive_data(draft);

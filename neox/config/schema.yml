@@ -282,6 +282,29 @@ no_effect:
      contiguous_checkpointing, checkpoint_in_cpu, synchronize_each_layer, checkpoint,
      deepspeed_extra_args, steps_per_print, dump_state, flops_profiler,
      comms_logger, csv_monitor]
+  They tune ZeRO 3, or DeepSpeed's own machinery:
+    [zero_optimization.stage3_prefetch_bucket_size, zero_optimization.stage3_max_live_parameters,
+     zero_optimization.stage3_max_reuse_distance, zero_optimization.stage3_param_persistence_threshold,
+     zero_optimization.stage3_model_persistence_threshold,
+     zero_optimization.stage3_module_granularity_threshold,
+     zero_optimization.stage3_use_all_reduce_for_fetch_params,
+     zero_optimization.stage3_gather_16bit_weights_on_model_save,
+     zero_optimization.stage3_gather_fp16_weights_on_model_save,
+     zero_optimization.gather_16bit_weights_on_model_save, zero_optimization.sub_group_size,
+     zero_optimization.round_robin_gradients, zero_optimization.use_multi_rank_bucket_allreduce,
+     zero_optimization.ignore_unused_parameters, zero_optimization.elastic_checkpoint,
+     zero_optimization.legacy_stage1, zero_optimization.zero_hpz_partition_size,
+     zero_optimization.mics_hierarchical_params_gather, zero_optimization.memory_efficient_linear,
+     zero_optimization.pipeline_loading_checkpoint, zero_optimization.override_module_apply,
+     zero_optimization.cpu_offload_use_pin_memory, zero_optimization.offload_optimizer.nvme_path,
+     zero_optimization.offload_optimizer.buffer_count, zero_optimization.offload_optimizer.fast_init,
+     zero_optimization.offload_optimizer.pipeline_read, zero_optimization.offload_optimizer.ratio,
+     zero_optimization.offload_optimizer.pipeline_write, zero_allow_untested_optimizer,
+     zero_force_ds_cpu_optimizer, optimizer.params.torch_adam, fp16.consecutive_hysteresis,
+     bf16.immediate_grad_update, bf16.auto_cast, aio, pipeline, disable_allgather, memory_breakdown,
+     seq_parallel_communication_data_type, deepspeed, deepspeed_activation_checkpointing, comet]
+  Only the optimizer's state is offloaded, never the weights:
+    [zero_optimization.offload_param, zero_optimization.cpu_offload_param]
   neox arranges and starts its ranks itself:
     [distributed_backend, force_multi, master_addr, master_port, no_ssh_check,
      detect_nvlink_pairs, lazy_mpu_init, pipe_partition_method, use_shared_fs]
@@ -308,7 +331,10 @@ no_effect:
      base_shapes_file, te_fp8_format, te_fp8_wgrad, te_fp8_amax_history_len,
      te_fp8_amax_compute_algo, te_fp8_margin, dpo_fp32, dpo_reference_free, dpo_beta, kto_fp32,
      kto_desirable_weight, kto_undesirable_weight, kto_beta, kl_impl, kl_div_beta, fp32_reinforce,
-     reinforce_leave_one_out, online_dataserver_ips, online_dataserver_ports, weight_server_port]
+     reinforce_leave_one_out, online_dataserver_ips, online_dataserver_ports, weight_server_port,
+     rwkv_fla, expert_interval, use_tutel, moe_train_capacity_factor, moe_eval_capacity_factor,
+     moe_min_capacity, moe_token_dropping, moe_use_residual, create_moe_param_group,
+     enable_expert_tensor_parallelism, autotuning_run]
   GPT-NeoX does not read them either:
     [use_bias_in_norms, no_save_optim, num_unique_layers, param_sharing_style, short_seq_prob,
      hysteresis, loss_scale, loss_scale_window, min_scale, deepscale, deepscale_config,
@@ -319,14 +345,16 @@ no_effect:
   GPT-NeoX fills them in itself:
     [clip_grad, batch_size, rank, local_rank, world_size, is_pipe_parallel, dynamic_loss_scale,
      zero_reduce_scatter, zero_contiguous_gradients, zero_reduce_bucket_size,
-     zero_allgather_bucket_size, do_train, do_valid, do_test, config_files, user_script, git_hash]
+     zero_allgather_bucket_size, do_train, do_valid, do_test, config_files, user_script, git_hash,
+     save_iters, curriculum_seqlen, comet_experiment]
 
 # Refused unless null, false, empty or `enabled: false`. The feature, then its keys, each with
 # any other values that leave it off. The name of a key stands for that key's value.
 unsupported:
   DeepSpeed's sparse attention: {sparse_attention: []}
   a row-parallel output layer: {output_layer_parallelism: [column]}
-  mixture of experts: {moe_num_experts: [1]}
+  mixture of experts: {moe_num_experts: [1], num_experts: [1]}
+  the older Llama MLP (now activation swiglu, with an ffn_hidden_size): {mlp_type: [regular]}
   muP: {use_mup: [], coord_check: [], save_base_shapes: []}
   soft-prompt tuning: {soft_prompt_tuning: []}
   Transformer Engine:
@@ -342,4 +370,8 @@ unsupported:
      train_reward_data_paths: [], valid_reward_data_paths: [], test_reward_data_paths: []}
   uploading checkpoints: {s3_path: []}
   this DeepSpeed feature:
-    {scheduler: [], amp: [], autotuning: [], elasticity: [], compression_training: []}
+    {scheduler: [], amp: [], autotuning: [], elasticity: [], compression_training: [],
+     torch_autocast: [], tensor_parallel: [], zero_optimization.zero_quantized_weights: [],
+     zero_optimization.zero_quantized_nontrainable_weights: [],
+     zero_optimization.zero_quantized_gradients: [], zero_optimization.zeropp_loco_param: []}
+  AMSGrad: {optimizer.params.amsgrad: []}

@@ -281,6 +281,13 @@ const char *node_text(const Node *map, const char *key) {
     return child->kind == NODE_SCALAR ? child->text : NULL;
 }
 
+void yaml_append_quoted(Text *yaml, const char *text) {
+    text_printf(yaml, "'");
+    for (; *text; text++)
+        text_printf(yaml, *text == '\'' ? "'%c" : "%c", *text);
+    text_printf(yaml, "'");
+}
+
 void node_print(const Node *node, Text *text) {
     if (node->kind == NODE_NULL || node->kind == NODE_SCALAR) {
         text_printf(text, "%s", node->kind == NODE_NULL && !node->text[0] ? "null" : node->text);

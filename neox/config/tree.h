@@ -39,6 +39,9 @@ void tree_free(Node *root);
 const Node *node_child(const Node *map, const char *key); // a null node if there is none
 const char *node_text(const Node *map, const char *key);  // NULL unless that child is a scalar
 
+// Appends the text as a scalar that reads back the same, but for line breaks.
+void yaml_append_quoted(Text *yaml, const char *text);
+
 // Appends it on one line, in flow style, with no quotes.
 void node_print(const Node *node, Text *text);
 

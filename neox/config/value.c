@@ -10,7 +10,7 @@
 #include "config/draft.h"
 
 // Decimal only. An underscore may stand between digits, as in 143_000.
-static bool parse_number(const char *text, double *number) {
+bool parse_number(const char *text, double *number) {
     char digits[64], *end;
     size_t length = 0;
     for (size_t i = 0; text[i]; i++) {
@@ -26,7 +26,7 @@ static bool parse_number(const char *text, double *number) {
     return end != digits && !*end;
 }
 
-static bool parse_bool(const char *text, bool *value) {
+bool parse_bool(const char *text, bool *value) {
     static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
     for (size_t i = 0; i < COUNT_OF(words); i++) {
         if (strcasecmp(text, words[i]) == 0) {
@@ -194,13 +194,26 @@ static bool same_scalar(const char *text, const char *other) {
     return strcasecmp(text, other) == 0;
 }
 
+bool values_agree(const Key *key, const Node *first, const Node *second) {
+    const Choice *choice = find_choice(key, first->text), *other = find_choice(key, second->text);
+    bool truth, other_truth;
+    if (choice && other)
+        return choice->value == other->value;
+    if (parse_bool(first->text, &truth) && parse_bool(second->text, &other_truth))
+        return truth == other_truth;
+    bool agree = first->count == second->count &&
+                 (key->type == TYPE_TEXT ? strcmp(first->text, second->text) == 0
+                                         : same_scalar(first->text, second->text));
+    for (size_t i = 0; agree && i < first->count; i++)
+        agree = values_agree(key, &first->children[i], &second->children[i]);
+    return agree;
+}
+
 bool value_is_default(const Key *key, const Node *node) {
     Node fallback = {0};
     Error ignored;
     bool same = key->fallback && tree_parse(key->fallback, key->name, &fallback, &ignored) &&
-                fallback.count == node->count && same_scalar(fallback.text, node->text);
-    for (size_t i = 0; same && i < node->count; i++)
-        same = same_scalar(fallback.children[i].text, node->children[i].text);
+                values_agree(key, &fallback, node);
     tree_free(&fallback);
     return same;
 }
@@ -222,7 +235,7 @@ void read_values(Draft *draft) {
         const Key *key = &config_keys[i];
         if (!draft->given[i] || is_null(key, draft->given[i])) {
             draft->given[i] = NULL;
-            draft->config->record->origins[i].where = NULL;
+            draft->config->record->origins[i] = (Origin){0};
         }
         const Node *node = draft->given[i];
         if (key->status == KEY_WORKS) {

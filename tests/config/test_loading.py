@@ -254,6 +254,15 @@ def test_keys_without_effect_share_one_notice(show):
     assert show(BASE + lines).stderr == expected
 
 
+def test_keys_of_older_versions_load_with_a_word(show):
+    printed = show(BASE + "save-interval: 5\ngas: 1").stderr
+    assert "run.yml:5: save_interval is now called checkpoint_factor" in printed
+    assert "no effect here: gas" in printed and "warning" not in printed
+    assert (
+        "warning: run.yml:5: gas is 4, but GPT-NeoX never read it" in show(BASE + "gas: 4").stderr
+    )
+
+
 def test_the_output_gives_origins_and_loads_again(show, resolve):
     contents = BASE + LISTS + "\nlog_dir: 'a \"b\": #c é'\nlr: 0.30000000000000004\ntrain_iters: 9"
     printed = show(contents, "--set", "precision=fp16").stdout
