@@ -11,7 +11,7 @@ COPY --from=build /packages.txt /tmp/packages.txt
 RUN apt-get update -qq && xargs -a /tmp/packages.txt apt-get install -y -qq --no-install-recommends \
     && rm -rf /var/lib/apt/lists/* /tmp/packages.txt
 COPY --from=build /staged/usr/local /usr/local
-# Any user can run it, and downloads are kept with the run's files.
+# Any user can run it, and the Hugging Face cache is looked for with the run's files.
 ENV HOME=/work
 WORKDIR /work
 ENTRYPOINT ["neox"]

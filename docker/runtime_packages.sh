@@ -2,9 +2,9 @@
 # usage: runtime_packages.sh EXECUTABLE
 #
 # Prints the Debian packages that a machine needs to run it: those of the libraries that it links,
-# and of the programs that it starts.
+# and of mpirun.
 set -eu
-printf '%s\n' openmpi-bin curl ca-certificates
+echo openmpi-bin
 for library in $(objdump -p "$1" | sed -n 's/^ *NEEDED *//p'); do
     path=$(ldd "$1" | sed -n "s|^\t$library => \(.*\) (0x.*|\1|p")
     [ -n "$path" ] || continue # the loader itself
