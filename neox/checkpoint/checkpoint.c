@@ -7,7 +7,6 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "checkpoint/save_folder.h"
 
 #define OPTIMIZER_PREFIX "optimizer."
 
@@ -33,15 +32,6 @@ bool checkpoint_open(Checkpoint *checkpoint, const char *folder, Error *error) {
         checkpoint->folder = string_format("%s", folder);
         checkpoint->files = memory_new(checkpoint->manifest.file_count, sizeof(SafetensorsFile));
     }
-    return ok;
-}
-
-bool checkpoint_open_latest(Checkpoint *checkpoint, const char *path, Error *error) {
-    *checkpoint = (Checkpoint){0};
-    char *folder;
-    bool ok = save_folder_resolve(path, STEP_LATEST, &folder, error) == RESOLVED_FOUND &&
-              checkpoint_open(checkpoint, folder, error);
-    free(folder);
     return ok;
 }
 

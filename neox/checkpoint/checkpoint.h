@@ -56,9 +56,6 @@ typedef struct {
 // Reads and checks the manifest alone. `folder` is a global_stepN folder, from save_folder_resolve.
 bool checkpoint_open(Checkpoint *checkpoint, const char *folder, Error *error);
 
-// Resolves a save folder or a global_stepN folder, and opens it. Finding nothing is an error.
-bool checkpoint_open_latest(Checkpoint *checkpoint, const char *path, Error *error);
-
 void checkpoint_close(Checkpoint *checkpoint); // harmless on {0} and after a failed open
 
 // Fails, naming the tensor, unless the checkpoint has every tensor of the first `kind_count` kinds

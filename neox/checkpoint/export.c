@@ -6,12 +6,11 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "checkpoint/architecture.h"
 #include "checkpoint/listing.h"
-#include "config/config.h"
-#include "tokenizer/tokenizer.h"
 
 #define WEIGHTS_NAME "model.safetensors"
 #define STAGING_NAME ".export.partial"
@@ -19,38 +18,63 @@
 // Marks our weights files. In config.json it would live on in copies that transformers fine-tunes.
 #define MARK_KEY "exported_by"
 
+// One of the class's tensors, and the row of the model's table that it comes from, or -1 for zeros.
 typedef struct {
-    Checkpoint *checkpoint;
+    ClassTensor form;
+    int64_t source;
+} Output;
+
+typedef struct {
+    Pretrained *model;
     DType dtype;
     const Architecture *architecture;
-    Config config;
-    ModelConfig held;          // the model as the architecture holds it
-    ParameterTable parameters; // of `held`
-    Tokenizer *tokenizer;
+    ModelConfig held; // the model as the class holds it
+    ParameterTable parameters;
+    Output *outputs;
+    size_t output_count;
+    Tokenizer *tokenizer; // NULL if a foreign model came without one
 } Export;
 
-static bool match_weights(const Export *export, Error *error) {
-    ParameterTable trained = parameter_table_create(&export->config.model);
-    bool ok = checkpoint_match(export->checkpoint, &trained, 1, error);
-    parameter_table_free(&trained);
-    return ok;
+static int64_t find_row(const ParameterTable *table, int64_t layer, ParameterRole role) {
+    for (int64_t i = 0; i < table->count; i++)
+        if (table->rows[i].layer == layer && table->rows[i].role == role)
+            return i;
+    if (role == ROLE_MLP_NORM_GAIN || role == ROLE_MLP_NORM_BIAS) // the block has one for both
+        return find_row(table, layer, role - ROLE_MLP_NORM_GAIN + ROLE_ATTENTION_NORM_GAIN);
+    return -1;
+}
+
+static void list_outputs(Export *export) {
+    ParameterTable held = parameter_table_create(&export->held);
+    export->outputs = memory_new((size_t)held.count * MOST_CLASS_TENSORS, sizeof(Output));
+    for (const Parameter *parameter = held.rows; parameter < held.rows + held.count; parameter++) {
+        ClassTensor forms[MOST_CLASS_TENSORS];
+        int count = architecture_tensors(export->architecture, &export->held, parameter, forms);
+        int64_t source = find_row(&export->parameters, parameter->layer, parameter->role);
+        for (int i = 0; i < count; i++)
+            export->outputs[export->output_count++] = (Output){forms[i], source};
+    }
+    parameter_table_free(&held);
 }
 
 static bool prepare(Export *export, Error *error) {
-    const char *folder = export->checkpoint->folder;
-    const RunRecord *record = &export->checkpoint->manifest.record;
-    char *manifest_path = string_format("%s/" MANIFEST_NAME, folder);
-    bool has_config = config_from_json(record->config, manifest_path, &export->config, error);
-    free(manifest_path);
-    if (!has_config)
+    Pretrained *model = export->model;
+    if (!model->config.record)
+        return fail_input(error,
+                          "%s does not say what model it holds; copy the run's config files "
+                          "into %s/configs",
+                          model->folder, model->folder);
+    export->architecture = architecture_choose(&model->config.model, &export->held, error);
+    if (!export->architecture)
+        return fail_within(error, "%s cannot be exported", model->folder);
+    if (!pretrained_check(model, &model->config, error))
         return false;
-    if (!export->architecture->represent(&export->config.model, &export->held, error))
-        return fail_within(error, "%s cannot be exported", folder);
-    if (!match_weights(export, error))
-        return false;
-    export->parameters = parameter_table_create(&export->held);
-    export->tokenizer = tokenizer_from_json(record->tokenizer, error);
-    return export->tokenizer || fail_within(error, "%s/" MANIFEST_NAME, folder);
+    export->parameters = parameter_table_create(&model->config.model);
+    list_outputs(export);
+    export->tokenizer = pretrained_own_tokenizer(model, error);
+    if (!export->tokenizer && model->import)
+        log_warning("the export will have no tokenizer: %s", error->message);
+    return export->tokenizer || model->import;
 }
 
 static bool check_fits_float16(const char *name, const float *values, int64_t count, Error *error) {
@@ -62,46 +86,70 @@ static bool check_fits_float16(const char *name, const float *values, int64_t co
     return true;
 }
 
-static bool fill_weights(void *context, size_t row, int64_t first, int64_t count, float *values,
+// Reads `rows` of the class's tensor as it would be without transposing, neighbours together.
+static bool gather(Export *export, const Output *output, Span rows, Span columns, float *values,
+                   Error *error) {
+    RowOrder order = output->form.order;
+    for (int64_t row = rows.begin; row < rows.end;) {
+        int64_t first = rows_to_ours(&export->held, order, row), count = 1;
+        while (row + count < rows.end &&
+               rows_to_ours(&export->held, order, row + count) == first + count)
+            count++;
+        if (!pretrained_read(export->model, &export->parameters, output->source,
+                             (Span){first, first + count}, columns,
+                             values + (row - rows.begin) * span_length(columns), error))
+            return false;
+        row += count;
+    }
+    return true;
+}
+
+static bool fill_weights(void *context, size_t index, int64_t first, int64_t count, float *values,
                          Error *error) {
     Export *export = context;
-    const char *name = export->parameters.rows[row].name;
-    StoredTensor *tensor = manifest_find(&export->checkpoint->manifest, name);
-    if (!tensor) { // a bias that only the architecture has
+    const Output *output = &export->outputs[index];
+    if (output->source < 0) {
         memset(values, 0, (size_t)count * sizeof *values);
         return true;
     }
-    return checkpoint_read(export->checkpoint, tensor, first, count, values, error) &&
-           (export->dtype != DTYPE_F16 || check_fits_float16(name, values, count, error));
+    const Shape *shape = &output->form.shape;
+    int64_t width = shape_elements(shape) / shape->sizes[0], skipped = first % width;
+    Span lines = {first / width, divide_up(first + count, width)}, across = {0, width};
+    float *read = memory_resize(NULL, (size_t)(span_length(lines) * width), sizeof *read);
+    bool transposed = output->form.is_transposed;
+    bool ok = gather(export, output, transposed ? across : lines, transposed ? lines : across, read,
+                     error);
+    for (int64_t i = 0, at = skipped; ok && i < count; i++, at++)
+        values[i] = read[transposed ? at % width * span_length(lines) + at / width : at];
+    free(read);
+    return ok &&
+           (export->dtype != DTYPE_F16 ||
+            check_fits_float16(export->parameters.rows[output->source].name, values, count, error));
 }
 
 static bool write_weights(Export *export, const char *folder, Error *error) {
-    size_t count = (size_t) export->parameters.count;
+    size_t count = export->output_count;
     NamedShape *tensors = memory_new(count, sizeof *tensors);
-    for (size_t i = 0; i < count; i++) {
-        const Parameter *parameter = &export->parameters.rows[i];
-        tensors[i].name = architecture_tensor_name(export->architecture, parameter);
-        tensors[i].shape = shape_of_parameter(parameter);
-    }
+    for (size_t i = 0; i < count; i++)
+        tensors[i] = (NamedShape){export->outputs[i].form.name, export->outputs[i].form.shape};
     json_t *metadata = json_pack("{ss ss}", "format", "pt", MARK_KEY, "neox");
     TensorSource source = {tensors, count, export->dtype, metadata, fill_weights, export};
     char *path = string_format("%s/" WEIGHTS_NAME, folder);
     bool ok = safetensors_write(path, &source, error);
     free(path);
     json_decref(metadata);
-    for (size_t i = 0; i < count; i++)
-        free((char *)tensors[i].name);
     free(tensors);
     return ok;
 }
 
 static bool write_config(const Export *export, const char *folder, Error *error) {
-    const Architecture *architecture = export->architecture;
-    int eod = tokenizer_eod(export->tokenizer);
-    json_t *json = json_pack("{s[s] ss ss si si}", "architectures", architecture->class_name,
-                             "model_type", architecture->model_type, "torch_dtype",
-                             dtype_name(export->dtype), "bos_token_id", eod, "eos_token_id", eod);
-    json_object_update_new(json, architecture->describe(&export->held));
+    const Tokenizer *tokenizer = export->tokenizer;
+    json_t *json = architecture_describe(export->architecture, &export->held);
+    json_object_update_new(
+        json,
+        json_pack("{ss so so}", "torch_dtype", dtype_name(export->dtype), "bos_token_id",
+                  tokenizer ? json_integer(tokenizer_bos(tokenizer)) : json_null(), "eos_token_id",
+                  tokenizer ? json_integer(tokenizer_eod(tokenizer)) : json_null()));
     char *dump = json_dumps(json, JSON_INDENT(2)), *text = string_format("%s\n", dump);
     char *path = string_format("%s/config.json", folder);
     bool ok = file_replace(path, text, strlen(text), error);
@@ -167,7 +215,7 @@ static bool write_folder(Export *export, const char *folder, Error *error) {
     char *staging = string_format("%s/" STAGING_NAME, folder);
     bool ok = folder_remove(staging, error) && folder_create(staging, error) &&
               write_weights(export, staging, error) && write_config(export, staging, error) &&
-              tokenizer_export(export->tokenizer, staging, error) &&
+              (!export->tokenizer || tokenizer_export(export->tokenizer, staging, error)) &&
               move_files(staging, folder, error);
     Error ignored; // the next export clears what this cannot
     folder_remove(staging, &ignored);
@@ -177,12 +225,12 @@ static bool write_folder(Export *export, const char *folder, Error *error) {
     return ok;
 }
 
-bool checkpoint_export(Checkpoint *checkpoint, const char *folder, DType dtype, Error *error) {
-    Export export = {checkpoint, dtype, &gpt_neox_architecture};
+const char *export_model(Pretrained *model, const char *folder, DType dtype, Error *error) {
+    Export export = {model, dtype};
     bool ok = check_destination(folder, error) && prepare(&export, error) &&
               write_folder(&export, folder, error);
     tokenizer_free(export.tokenizer);
     parameter_table_free(&export.parameters);
-    config_free(&export.config);
-    return ok;
+    free(export.outputs);
+    return ok ? export.architecture->class_name : NULL;
 }

@@ -1,8 +1,12 @@
 #include "checkpoint/listing.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
 
 static int is_content(const struct dirent *entry) {
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
@@ -38,4 +42,28 @@ bool same_folder(const char *a, const char *b) {
     free(real_a);
     free(real_b);
     return same;
+}
+
+bool folder_has(const char *folder, const char *name) {
+    char *path = string_format("%s/%s", folder, name);
+    bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
+
+// Mapping the file instead would count all of it as the process's memory, and would turn a disk's
+// error into a signal.
+bool read_exactly(int descriptor, const char *path, int64_t offset, int64_t size, void *bytes,
+                  Error *error) {
+    for (int64_t done = 0; done < size;) {
+        ssize_t count =
+            pread(descriptor, (char *)bytes + done, (size_t)(size - done), offset + done);
+        if (count > 0)
+            done += count;
+        else if (count == 0)
+            return fail_input(error, "%s is damaged: it is cut short", path);
+        else if (errno != EINTR)
+            return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
+    }
+    return true;
 }

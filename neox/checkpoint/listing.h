@@ -23,4 +23,10 @@ bool require_regular_file(const char *path, Error *error);
 // Either may be missing, so long as both are spelled the same. False if either is NULL.
 bool same_folder(const char *a, const char *b);
 
+bool folder_has(const char *folder, const char *name);
+
+// Reads all `size` bytes from `offset` on. `path` is for the message.
+bool read_exactly(int descriptor, const char *path, int64_t offset, int64_t size, void *bytes,
+                  Error *error);
+
 #endif

@@ -1,9 +1,15 @@
 #include "checkpoint/pretrained.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
+#include "base/memory.h"
+#include "checkpoint/hub.h"
+#include "checkpoint/hugging_face.h"
+#include "checkpoint/import.h"
 #include "checkpoint/listing.h"
+#include "config/key.h"
 
 static bool open_ours(Pretrained *model, Error *error) {
     char *manifest = string_format("%s/" MANIFEST_NAME, model->folder);
@@ -14,17 +20,30 @@ static bool open_ours(Pretrained *model, Error *error) {
     return ok;
 }
 
-Resolution pretrained_open(Pretrained *model, const char *name, int64_t step, Error *error) {
-    *model = (Pretrained){0};
-    Resolution found = save_folder_resolve(name, step, &model->folder, error);
-    if (found == RESOLVED_FOUND && !open_ours(model, error))
-        found = RESOLVED_FAILED;
+static Resolution open_named(Pretrained *model, const char *name, int64_t step, bool may_fetch,
+                             Error *error) {
+    Location location;
+    Resolution found = location_resolve(&location, name, step, may_fetch, error);
+    *model = (Pretrained){location.path};
     if (found != RESOLVED_FOUND)
-        pretrained_close(model);
-    return found;
+        return found;
+    if (location.format != FORMAT_OURS)
+        model->import = memory_new(1, sizeof *model->import);
+    if (model->import ? import_open(model->import, name, &location, &model->config, error)
+                      : open_ours(model, error))
+        return RESOLVED_FOUND;
+    pretrained_close(model);
+    return RESOLVED_FAILED;
+}
+
+Resolution pretrained_open(Pretrained *model, const char *name, int64_t step, Error *error) {
+    return open_named(model, name, step, true, error);
 }
 
 void pretrained_close(Pretrained *model) {
+    if (model->import)
+        import_close(model->import);
+    free(model->import);
     checkpoint_close(&model->checkpoint);
     config_free(&model->config);
     free(model->folder);
@@ -36,7 +55,7 @@ static bool open_progress(Pretrained *model, const ParentQuery *query) {
     Error ignored; // training opens `save` again, and reports it then
     if (query->purpose != CONFIG_FOR_TRAIN || !query->save ||
         same_folder(query->save, query->load) ||
-        pretrained_open(model, query->save, STEP_LATEST, &ignored) != RESOLVED_FOUND)
+        open_named(model, query->save, STEP_LATEST, false, &ignored) != RESOLVED_FOUND)
         return false;
     if (same_folder(model->config.checkpoint.load, query->load))
         return true;
@@ -46,9 +65,12 @@ static bool open_progress(Pretrained *model, const ParentQuery *query) {
 
 bool pretrained_find_parent(ParentQuery *query, Error *error) {
     Pretrained model = {0};
-    Resolution found = open_progress(&model, query)
-                           ? RESOLVED_FOUND
-                           : pretrained_open(&model, query->load, query->iteration, error);
+    Resolution found =
+        open_progress(&model, query)
+            ? RESOLVED_FOUND
+            : open_named(&model, query->load, query->iteration, query->may_fetch, error);
+    if (model.import && !model.config.record)
+        query->vocabulary = gpt_neox_vocabulary(&model.import->shards);
     query->parent = model.config;
     model.config = (Config){0};
     pretrained_close(&model);
@@ -56,24 +78,46 @@ bool pretrained_find_parent(ParentQuery *query, Error *error) {
            (found == RESOLVED_NOTHING && !query->finetune && same_folder(query->load, query->save));
 }
 
-bool pretrained_check(const Pretrained *model, const Config *config, Error *error) {
+static bool check_keys(const Pretrained *model, const Config *config, Error *error) {
     Text lines = config_list_contradictions(config, &model->config);
+    bool resumes = config->checkpoint.save && !config->checkpoint.finetune && !model->import;
     bool ok = !lines.length ||
               fail_input(error, "the config's model is not the one in %s:%s\n%s", model->folder,
                          lines.data,
-                         config->checkpoint.finetune || !config->checkpoint.save
-                             ? "Remove those keys, and they come from there"
-                             : "Restore those values, or use other save and load folders for a "
-                               "new run");
+                         resumes ? "Restore those values, or use other save and load folders for a "
+                                   "new run"
+                                 : "Remove those keys, and they come from there");
     text_free(&lines);
     return ok;
+}
+
+bool pretrained_check(Pretrained *model, const Config *config, Error *error) {
+    if (model->config.record && !check_keys(model, config, error))
+        return false;
+    if (model->import)
+        return import_assemble(model->import, &config->model, error);
+    ParameterTable table = parameter_table_create(&config->model);
+    bool ok = checkpoint_match(&model->checkpoint, &table, 1, error);
+    parameter_table_free(&table);
+    return ok;
+}
+
+void pretrained_report_changes(const Pretrained *model, const Config *config) {
+    Text lines = model->config.record ? config_list_adjustments(config, &model->config) : (Text){0};
+    if (lines.length)
+        log_warning("the weights in %s were trained for a slightly different model:%s",
+                    model->folder, lines.data);
+    text_free(&lines);
 }
 
 bool pretrained_open_load(Pretrained *model, const Config *config, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
     if (pretrained_open(model, keys->load, keys->iteration, error) != RESOLVED_FOUND)
         return fail_within(error, "%s: load", config_where(config, "load"));
-    return pretrained_check(model, config, error);
+    if (!pretrained_check(model, config, error))
+        return false;
+    pretrained_report_changes(model, config);
+    return true;
 }
 
 static bool names_tokenizer(const TokenizerConfig *keys) {
@@ -81,18 +125,55 @@ static bool names_tokenizer(const TokenizerConfig *keys) {
            keys->tokenizer_type == TOKENIZER_TYPE_CHAR_LEVEL;
 }
 
-static Tokenizer *own_tokenizer(const Pretrained *model, Config *config, Error *error) {
-    Tokenizer *tokenizer = tokenizer_from_json(model->checkpoint.manifest.record.tokenizer, error);
-    if (!tokenizer)
-        error_prefix(error, "%s/" MANIFEST_NAME, model->folder);
-    else
-        config->tokenizer.tokenizer_type = model->config.tokenizer.tokenizer_type;
+// A cache that transformers filled may have the weights alone.
+static Tokenizer *fetch_tokenizer(const char *name, Error *error) {
+    char *folder = hub_find(name, HUB_TOKENIZER, true, error);
+    Tokenizer *tokenizer = folder ? tokenizer_from_folder(folder, error) : NULL;
+    free(folder);
+    return tokenizer;
+}
+
+Tokenizer *pretrained_own_tokenizer(const Pretrained *model, Error *error) {
+    const Import *import = model->import;
+    if (!import) {
+        Tokenizer *stored = tokenizer_from_json(model->checkpoint.manifest.record.tokenizer, error);
+        if (!stored)
+            error_prefix(error, "%s/" MANIFEST_NAME, model->folder);
+        return stored;
+    }
+    if (hugging_face_has_tokenizer(import->folder))
+        return tokenizer_from_folder(import->folder, error);
+    if (string_starts_with(import->name, HUB_PREFIX))
+        return fetch_tokenizer(import->name, error);
+    if (names_tokenizer(&model->config.tokenizer))
+        return tokenizer_from_config(&model->config, error);
+    error_set(error, ERROR_INPUT, "%s has no tokenizer", import->folder);
+    return NULL;
+}
+
+// The config is saved with the run, and must say what was used.
+static Tokenizer *inherit_tokenizer(const Pretrained *model, Config *config, Error *error) {
+    Tokenizer *tokenizer = pretrained_own_tokenizer(model, error);
+    if (!tokenizer) {
+        error_set(error, error->kind, "%s; name one with tokenizer_type and vocab_file",
+                  error->message);
+        return NULL;
+    }
+    const Choice *type = key_find("tokenizer_type")->choices;
+    while (type->name && strcmp(type->name, tokenizer_type(tokenizer)) != 0)
+        type++;
+    const char *where = config_where(config, "tokenizer_type");
+    if ((int)config->tokenizer.tokenizer_type != type->value && strcmp(where, "default") != 0)
+        log_notice(
+            "%s: tokenizer_type has no effect without vocab_file; the model's own %s is used",
+            where, type->name);
+    config->tokenizer.tokenizer_type = type->value;
     return tokenizer;
 }
 
 Tokenizer *pretrained_tokenizer(const Pretrained *model, Config *config, Error *error) {
     Tokenizer *tokenizer = model->folder && !names_tokenizer(&config->tokenizer)
-                               ? own_tokenizer(model, config, error)
+                               ? inherit_tokenizer(model, config, error)
                                : tokenizer_from_config(config, error);
     if (tokenizer && config_set_vocabulary(config, tokenizer_size(tokenizer), error))
         return tokenizer;
@@ -101,5 +182,21 @@ Tokenizer *pretrained_tokenizer(const Pretrained *model, Config *config, Error *
 }
 
 bool pretrained_load(Pretrained *model, const ModelState *state, Error *error) {
-    return checkpoint_load(&model->checkpoint, state, error);
+    return model->import ? import_load(model->import, state, error)
+                         : checkpoint_load(&model->checkpoint, state, error);
+}
+
+bool pretrained_read(Pretrained *model, const ParameterTable *table, int64_t index, Span rows,
+                     Span columns, float *values, Error *error) {
+    if (model->import)
+        return assembly_read(&model->import->assembly, index, rows, columns, values, error);
+    const Parameter *parameter = &table->rows[index];
+    StoredTensor *tensor = manifest_find(&model->checkpoint.manifest, parameter->name);
+    int64_t stride = parameter_elements(parameter) / parameter->shape[0];
+    int64_t width = span_length(columns), together = width == stride ? span_length(rows) : 1;
+    for (int64_t row = rows.begin; row < rows.end; row += together)
+        if (!checkpoint_read(&model->checkpoint, tensor, row * stride + columns.begin,
+                             together * width, values + (row - rows.begin) * width, error))
+            return false;
+    return true;
 }

@@ -15,32 +15,43 @@
 
 typedef struct {
     char *folder;
-    Config config;         // as it was saved; of a foreign model, only `model` says anything
+    Config config;         // as it was saved; of a foreign model, what is known, or {0}
     Checkpoint checkpoint; // if it is ours, else {0}
     struct Import *import; // if it is not, else NULL
 } Pretrained;
 
-// For ConfigSources. It fetches a model that is not here, unless the purpose is only to show.
+// For ConfigSources.
 bool pretrained_find_parent(ParentQuery *query, Error *error);
 
 // Reads no tensors. `step` is one of a save folder's, or STEP_LATEST.
 Resolution pretrained_open(Pretrained *model, const char *name, int64_t step, Error *error);
 
-// Opens the config's `load`, which must be set, at its `iteration`; then pretrained_check.
+// Opens the config's `load`, which must be set, at its `iteration`; then checks it, and reports
+// changes.
 bool pretrained_open_load(Pretrained *model, const Config *config, Error *error);
 
 void pretrained_close(Pretrained *model); // harmless on {0} and after a failed open
 
 // Fails, naming each key with both its values, if the weights would mean something else under
-// `config`, whose padded_vocab_size is set.
-bool pretrained_check(const Pretrained *model, const Config *config, Error *error);
+// `config`, whose padded_vocab_size is set; or naming the tensor, if one is missing, extra or
+// misshapen. Reading needs this first.
+bool pretrained_check(Pretrained *model, const Config *config, Error *error);
+
+// Warns of the keys that may differ from the model's, and do: an epsilon, a window.
+void pretrained_report_changes(const Pretrained *model, const Config *config);
 
 // The tokenizer that the config names, or else the model's own; `model` may be {0}. It also calls
 // config_set_vocabulary. The caller frees it.
 Tokenizer *pretrained_tokenizer(const Pretrained *model, Config *config, Error *error);
 
-// Checks every tensor's name and shape, then reads the holdings and no more, a chunk at a time.
-// A foreign model has weights alone, so its kind_count is 1.
+Tokenizer *pretrained_own_tokenizer(const Pretrained *model, Error *error);
+
+// Reads the holdings and no more, a chunk at a time. A foreign model has weights alone, so its
+// kind_count is 1.
 bool pretrained_load(Pretrained *model, const ModelState *state, Error *error);
+
+// Reads part of the weights of a table's row, in row-major order. A vector has one column.
+bool pretrained_read(Pretrained *model, const ParameterTable *table, int64_t index, Span rows,
+                     Span columns, float *values, Error *error);
 
 #endif

@@ -1,7 +1,6 @@
 #include "checkpoint/safetensors.h"
 
 #include <assert.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +15,6 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
               "numbers are stored as they lie in memory");
 
-#define METADATA_KEY "__metadata__"
-
 static const char *const dtype_codes[] = {
     [DTYPE_F32] = "F32", [DTYPE_BF16] = "BF16", [DTYPE_F16] = "F16", [DTYPE_F64] = "F64",
     [DTYPE_I32] = "I32", [DTYPE_I64] = "I64",   [DTYPE_U8] = "U8",
@@ -26,7 +23,7 @@ static const char *const dtype_codes[] = {
 static json_t *build_header(const TensorSource *source) {
     json_t *header = json_object();
     if (source->metadata)
-        json_object_set(header, METADATA_KEY, source->metadata);
+        json_object_set(header, SAFETENSORS_METADATA_KEY, source->metadata);
     Span bytes = {0};
     for (size_t i = 0; i < source->count; i++) {
         const NamedShape *tensor = &source->tensors[i];
@@ -84,21 +81,9 @@ bool safetensors_write(const char *path, const TensorSource *source, Error *erro
     return ok;
 }
 
-// Mapping the file instead would count all of it as the process's memory, and would turn a disk's
-// error into a signal.
 static bool read_at(const SafetensorsFile *file, int64_t offset, int64_t size, void *bytes,
                     Error *error) {
-    for (int64_t done = 0; done < size;) {
-        ssize_t count =
-            pread(file->descriptor, (char *)bytes + done, (size_t)(size - done), offset + done);
-        if (count > 0)
-            done += count;
-        else if (count == 0)
-            return fail_input(error, "%s is damaged: it is cut short", file->path);
-        else if (errno != EINTR)
-            return fail_errno(error, ERROR_INPUT, "cannot read %s", file->path);
-    }
-    return true;
+    return read_exactly(file->descriptor, file->path, offset, size, bytes, error);
 }
 
 static bool parse_header(SafetensorsFile *file, const char *text, size_t length, Error *error) {
@@ -167,7 +152,8 @@ void safetensors_close(SafetensorsFile *file) {
 }
 
 const char *safetensors_metadata(const SafetensorsFile *file, const char *key) {
-    return json_string_value(json_object_get(json_object_get(file->header, METADATA_KEY), key));
+    return json_string_value(
+        json_object_get(json_object_get(file->header, SAFETENSORS_METADATA_KEY), key));
 }
 
 static bool dtype_from_json(const json_t *json, DType *dtype) {

@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "checkpoint/shape.h"
 
+#define SAFETENSORS_METADATA_KEY "__metadata__"
+
 enum {
     SAFETENSORS_HEADER_LIMIT = 100 * 1000 * 1000, // bytes, as in the format's own library
     TENSOR_CHUNK_ELEMENTS = 1 << 20,

@@ -39,13 +39,6 @@ static int64_t parse_step(const char *name, const char *ending) {
     return plain && strcmp(number + digits, ending) == 0 ? strtoll(number, NULL, 10) : -1;
 }
 
-static bool has_file(const char *folder, const char *name) {
-    char *path = string_format("%s/%s", folder, name);
-    bool exists = path_exists(path);
-    free(path);
-    return exists;
-}
-
 // People write this file by hand to go back to a step, so white space may surround the name.
 static int64_t parse_latest(Text *text) {
     while (text->length && isspace((unsigned char)text->data[text->length - 1]))
@@ -104,7 +97,7 @@ static char *find_step(const char *save, int64_t step) {
 
 static char *choose_step(const char *save, int64_t step, int64_t newest, Error *error) {
     bool by_latest = step == STEP_LATEST;
-    if (by_latest && !has_file(save, LATEST)) {
+    if (by_latest && !folder_has(save, LATEST)) {
         error_set(error, ERROR_INPUT,
                   "%s has checkpoints but no file `" LATEST
                   "`; to use the newest, write " STEP_PREFIX "%" PRId64 " in %s/" LATEST,
@@ -124,8 +117,7 @@ static char *choose_step(const char *save, int64_t step, int64_t newest, Error *
     return NULL;
 }
 
-// The step in the last part of a path, or -1.
-static int64_t step_of_path(const char *path) {
+int64_t save_folder_step(const char *path) {
     char *copy = string_format("%s", path);
     for (size_t length = strlen(copy); length > 1 && copy[length - 1] == '/';)
         copy[--length] = '\0';
@@ -135,7 +127,7 @@ static int64_t step_of_path(const char *path) {
 }
 
 static Resolution resolve_step_folder(const char *path, int64_t step, char **folder, Error *error) {
-    if (step != STEP_LATEST && step != step_of_path(path)) {
+    if (step != STEP_LATEST && step != save_folder_step(path)) {
         error_set(error, ERROR_INPUT,
                   "%s is one checkpoint; for step %" PRId64 ", give the save folder instead", path,
                   step);
@@ -154,11 +146,11 @@ Resolution save_folder_resolve(const char *path, int64_t step, char **folder, Er
     int64_t newest;
     if (!find_newest(path, INT64_MAX, &newest, error))
         return RESOLVED_FAILED;
-    if (newest >= 0 || has_file(path, LATEST)) {
+    if (newest >= 0 || folder_has(path, LATEST)) {
         *folder = choose_step(path, step, newest, error);
         return *folder ? RESOLVED_FOUND : RESOLVED_FAILED;
     }
-    if (has_file(path, MANIFEST_NAME) || step_of_path(path) >= 0)
+    if (folder_has(path, MANIFEST_NAME) || save_folder_step(path) >= 0)
         return resolve_step_folder(path, step, folder, error);
     error_set(error, ERROR_INPUT,
               "there is no checkpoint in %s; give a run's `save` folder, or a " STEP_PREFIX
@@ -276,7 +268,7 @@ static bool contains(const int64_t *steps, size_t count, int64_t step) {
 // Another program's global_step folder is not ours to remove.
 static bool is_ours(const char *save, int64_t step) {
     char *folder = step_path(save, step, "");
-    bool ours = has_file(folder, MANIFEST_NAME);
+    bool ours = folder_has(folder, MANIFEST_NAME);
     free(folder);
     return ours;
 }

@@ -27,6 +27,9 @@ bool save_folder_set_latest(const char *save, int64_t step, Error *error);
 int64_t save_folder_newest_before(const char *save, int64_t end);
 bool save_folder_mark_damaged(const char *save, int64_t step, Error *error);
 
+// N if the last part of the path is global_stepN; otherwise -1.
+int64_t save_folder_step(const char *path);
+
 // Creates the folder and writes in it, so that a run learns of a bad `save` before its first step.
 bool save_folder_check_writable(const char *save, Error *error);
 

@@ -1,8 +1,6 @@
 // neox export: a checkpoint as a Hugging Face model folder.
-#include <inttypes.h>
-
-#include "base/log.h"
 #include "checkpoint/export.h"
+#include "base/log.h"
 #include "cli/command.h"
 
 static bool run(const Arguments *arguments, Error *error) {
@@ -10,15 +8,16 @@ static bool run(const Arguments *arguments, Error *error) {
     static const DType dtypes[] = {DTYPE_F32, DTYPE_BF16, DTYPE_F16};
     const char *path = arguments->operands.items[0], *folder = arguments->operands.items[1];
     int choice = 0;
-    Checkpoint checkpoint = {0};
-    bool ok = flag_choice(arguments, "--dtype", choices, &choice, error) &&
-              checkpoint_open_latest(&checkpoint, path, error) &&
-              checkpoint_export(&checkpoint, folder, dtypes[choice], error);
-    if (ok)
-        log_info("exported step %" PRId64 " to %s in %s", checkpoint.manifest.record.step, folder,
+    Pretrained model = {0};
+    const char *class_name = NULL;
+    if (flag_choice(arguments, "--dtype", choices, &choice, error) &&
+        pretrained_open(&model, path, STEP_LATEST, error) == RESOLVED_FOUND)
+        class_name = export_model(&model, folder, dtypes[choice], error);
+    if (class_name)
+        log_info("exported %s to %s as a %s in %s", model.folder, folder, class_name,
                  choices[choice]);
-    checkpoint_close(&checkpoint);
-    return ok;
+    pretrained_close(&model);
+    return class_name != NULL;
 }
 
 static const Flag flags[] = {
@@ -30,9 +29,11 @@ const Command export_command = {
     .name = "export",
     .summary = "Write a checkpoint as a Hugging Face model folder.",
     .usage = "CHECKPOINT DIR [--dtype TYPE]",
-    .details = "CHECKPOINT is a `save` folder, meaning its latest checkpoint, or one global_stepN\n"
-               "folder. DIR must be new, empty or an earlier export. transformers loads it as a\n"
-               "GPTNeoXForCausalLM, with its tokenizer.",
+    .details =
+        "CHECKPOINT is a `save` folder, meaning its latest checkpoint, one global_stepN\n"
+        "folder, or anything else that `load` takes. DIR must be new, empty or an earlier\n"
+        "export. It gets the tokenizer, and whichever of GPT-NeoX, GPT-2, GPT-J, OPT, Llama\n"
+        "and Mistral computes the model exactly.",
     .example = "neox export checkpoints my-model --dtype bf16",
     .flags = flags,
     .min_operands = 2,

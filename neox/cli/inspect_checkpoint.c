@@ -8,91 +8,109 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
-#include "checkpoint/save_folder.h"
+#include "checkpoint/contents.h"
 #include "cli/command.h"
 
-static int64_t tensor_bytes(const StoredTensor *tensor) {
-    return shape_elements(&tensor->shape) * dtype_size(DTYPE_F32);
+static int64_t tensor_bytes(const Content *tensor) {
+    return shape_elements(&tensor->shape) * tensor->type->size;
 }
 
+// Views of one storage may add up to any number, so these are not integers.
 typedef struct {
-    int64_t tensors, elements, bytes;
+    int64_t tensors;
+    double elements, bytes;
 } Totals;
 
-static Totals add_up(const Manifest *manifest, bool optimizer_state) {
+static Totals add_up(const Contents *contents, ContentKind kind) {
     Totals totals = {0};
-    for (size_t i = 0; i < manifest->tensor_count; i++) {
-        const StoredTensor *tensor = &manifest->tensors[i];
-        if (checkpoint_is_optimizer_state(tensor) == optimizer_state) {
+    for (const Content *tensor = contents->tensors; tensor < contents->tensors + contents->count;
+         tensor++) {
+        if (tensor->kind == kind) {
             totals.tensors++;
-            totals.elements += shape_elements(&tensor->shape);
-            totals.bytes += tensor_bytes(tensor);
+            totals.elements += (double)shape_elements(&tensor->shape);
+            totals.bytes += (double)tensor_bytes(tensor);
         }
     }
     return totals;
 }
 
+static int64_t count_parameters(const Contents *contents) {
+    return (int64_t)fmin(add_up(contents, CONTENT_WEIGHTS).elements, 0x1p62);
+}
+
 // The tensors to list.
 typedef struct {
-    StoredTensor **tensors;
+    const Content **tensors;
     size_t count;
 } Selection;
 
-static Selection select_tensors(const Manifest *manifest, bool with_optimizer) {
-    Selection selection = {memory_new(manifest->tensor_count, sizeof(StoredTensor *))};
-    for (size_t i = 0; i < manifest->tensor_count; i++)
-        if (with_optimizer || !checkpoint_is_optimizer_state(&manifest->tensors[i]))
-            selection.tensors[selection.count++] = &manifest->tensors[i];
+static Selection select_tensors(const Contents *contents, bool with_optimizer) {
+    Selection selection = {memory_new(contents->count, sizeof(Content *))};
+    for (size_t i = 0; i < contents->count; i++)
+        if (with_optimizer || contents->tensors[i].kind != CONTENT_OPTIMIZER)
+            selection.tensors[selection.count++] = &contents->tensors[i];
     return selection;
 }
 
-static void print_table(const Checkpoint *checkpoint, Selection selection) {
+static void print_totals(const Contents *contents) {
+    static const char *const kinds[CONTENT_KIND_COUNT] = {"weights", "optimizer", "others"};
+    printf("\ncheckpoint  %s\n", contents->location.path);
+    if (contents->step >= 0)
+        printf("step        %" PRId64 "\n", contents->step);
+    if (contents->shards.count > 1)
+        printf("shards      %" PRId64 " tensor-parallel ranks, shown merged\n",
+               contents->shards.count);
+    printf("parameters  %s\n", label_count(count_parameters(contents)).text);
+    for (ContentKind kind = 0; kind < CONTENT_KIND_COUNT; kind++) {
+        Totals totals = add_up(contents, kind);
+        if (totals.tensors)
+            printf("%-10s  %" PRId64 " tensors, %s%s\n", kinds[kind], totals.tensors,
+                   label_bytes(totals.bytes).text,
+                   kind == CONTENT_OTHER ? ": buffers, or second names for tied weights" : "");
+    }
+}
+
+static void print_table(const Contents *contents, Selection selection) {
     int width = (int)strlen("name");
     for (size_t i = 0; i < selection.count; i++)
         width = (int)max_i64(width, (int64_t)strlen(selection.tensors[i]->name));
-    printf("%-*s  %-7s  %-16s %14s\n", width, "name", "dtype", "shape", "bytes");
+    printf("%-*s  %-8s  %-18s %14s\n", width, "name", "dtype", "shape", "bytes");
     for (size_t i = 0; i < selection.count; i++) {
-        const StoredTensor *tensor = selection.tensors[i];
-        printf("%-*s  %-7s  %-16s %14s\n", width, tensor->name, dtype_name(DTYPE_F32),
+        const Content *tensor = selection.tensors[i];
+        printf("%-*s  %-8s  %-18s %14s\n", width, tensor->name, tensor->type->name,
                shape_label(&tensor->shape).text, label_count(tensor_bytes(tensor)).text);
     }
-    const Manifest *manifest = &checkpoint->manifest;
-    Totals weights = add_up(manifest, false), optimizer = add_up(manifest, true);
-    printf("\ncheckpoint  %s\nstep        %" PRId64 "\nparameters  %s\n", checkpoint->folder,
-           manifest->record.step, label_count(weights.elements).text);
-    printf("weights     %" PRId64 " tensors, %s\n", weights.tensors,
-           label_bytes((double)weights.bytes).text);
-    printf("optimizer   %" PRId64 " tensors, %s\n", optimizer.tensors,
-           label_bytes((double)optimizer.bytes).text);
+    print_totals(contents);
 }
 
-static void print_json(const Manifest *manifest, Selection selection) {
+static void print_json(const Contents *contents, Selection selection) {
     json_t *tensors = json_array();
     for (size_t i = 0; i < selection.count; i++) {
-        const StoredTensor *tensor = selection.tensors[i];
-        json_array_append_new(tensors, json_pack("{ss ss so sI}", "name", tensor->name, "dtype",
-                                                 dtype_name(DTYPE_F32), "shape",
-                                                 shape_to_json(&tensor->shape), "bytes",
-                                                 (json_int_t)tensor_bytes(tensor)));
+        const Content *tensor = selection.tensors[i];
+        json_array_append_new(tensors,
+                              json_pack("{ss ss so sI}", "name", tensor->name, "dtype",
+                                        tensor->type->name, "shape", shape_to_json(&tensor->shape),
+                                        "bytes", (json_int_t)tensor_bytes(tensor)));
     }
-    json_t *json = json_pack("{sI sI so}", "step", (json_int_t)manifest->record.step, "parameters",
-                             (json_int_t)add_up(manifest, false).elements, "tensors", tensors);
+    json_t *json = json_pack(
+        "{so sI so}", "step", contents->step < 0 ? json_null() : json_integer(contents->step),
+        "parameters", (json_int_t)count_parameters(contents), "tensors", tensors);
     json_dumpf(json, stdout, 0);
     putchar('\n');
     json_decref(json);
 }
 
-static bool list(Checkpoint *checkpoint, const Arguments *arguments, Error *error) {
-    const Manifest *manifest = &checkpoint->manifest;
-    Selection selection = select_tensors(manifest, flag_given(arguments, "--optimizer"));
+static bool list(Contents *contents, const Arguments *arguments, Error *error) {
+    Checkpoint *checkpoint = &contents->checkpoint;
+    Selection selection = select_tensors(contents, flag_given(arguments, "--optimizer"));
     bool ok = true;
-    for (size_t i = 0; ok && i < selection.count; i++)
-        ok = checkpoint_locate(checkpoint, selection.tensors[i], error);
+    for (size_t i = 0; ok && checkpoint->folder && i < selection.count; i++)
+        ok = checkpoint_locate(
+            checkpoint, manifest_find(&checkpoint->manifest, selection.tensors[i]->name), error);
     if (ok && flag_given(arguments, "--json"))
-        print_json(manifest, selection);
+        print_json(contents, selection);
     else if (ok)
-        print_table(checkpoint, selection);
+        print_table(contents, selection);
     free(selection.tensors);
     return ok;
 }
@@ -117,114 +135,125 @@ static bool verify(Checkpoint *checkpoint, Error *error) {
 }
 
 static bool inspect(const Arguments *arguments, Error *error) {
-    char *folder;
-    Resolution resolution =
-        save_folder_resolve(arguments->operands.items[0], STEP_LATEST, &folder, error);
     bool verifying = flag_given(arguments, "--verify");
-    Checkpoint checkpoint = {0};
-    bool ok = resolution == RESOLVED_FOUND && checkpoint_open(&checkpoint, folder, error) &&
-              (!verifying || verify(&checkpoint, error)) && list(&checkpoint, arguments, error);
+    Contents contents;
+    Resolution resolution = contents_open(&contents, arguments->operands.items[0], error);
+    bool ok = resolution == RESOLVED_FOUND, is_ours = contents.location.format == FORMAT_OURS;
+    if (ok && verifying && !is_ours)
+        ok = fail_input(error,
+                        "%s was not saved by neox, so it has none of the checksums that --verify "
+                        "checks; listing it checks that every tensor is all there",
+                        contents.location.path);
+    ok = ok && (!verifying || verify(&contents.checkpoint, error)) &&
+         list(&contents, arguments, error);
     if (ok && verifying && !flag_given(arguments, "--json"))
         puts("checksums   all match");
-    if (!ok && verifying && resolution != RESOLVED_NOTHING)
+    if (!ok && verifying && is_ours && resolution != RESOLVED_NOTHING)
         error->kind = ERROR_RUN; // damage is what --verify looks for, wherever it lies
-    checkpoint_close(&checkpoint);
-    free(folder);
+    contents_close(&contents);
     return ok;
 }
 
 typedef struct {
     int64_t count;  // of elements whose bits differ
-    double largest; // NaN if one of them is NaN
+    double largest; // NaN if one of them is NaN; 0 unless they are reals
 } Difference;
 
-static void add_differences(const float *a, const float *b, int64_t count, Difference *difference) {
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t a_bits, b_bits;
-        memcpy(&a_bits, &a[i], sizeof a_bits);
-        memcpy(&b_bits, &b[i], sizeof b_bits);
-        if (a_bits == b_bits)
+static void add_differences(const ElementType *type, const char *a, const char *b, int64_t count,
+                            Difference *difference) {
+    if (memcmp(a, b, (size_t)(count * type->size)) == 0)
+        return;
+    for (int64_t i = 0; i < count; i++, a += type->size, b += type->size) {
+        if (memcmp(a, b, (size_t)type->size) == 0)
             continue;
         difference->count++;
-        double gap = fabs((double)a[i] - b[i]);
+        float values[2] = {0};
+        if (element_type_is_real(type)) {
+            elements_widen(type, a, &values[0], 1);
+            elements_widen(type, b, &values[1], 1);
+        }
+        double gap = fabs((double)values[0] - values[1]);
         if (gap > difference->largest || isnan(gap))
             difference->largest = gap;
     }
 }
 
-static bool measure(Checkpoint sides[2], StoredTensor *a, StoredTensor *b, Difference *difference,
+static bool measure(Contents sides[2], const Content *a, const Content *b, Difference *difference,
                     Error *error) {
     int64_t elements = shape_elements(&a->shape), chunk = min_i64(elements, TENSOR_CHUNK_ELEMENTS);
-    float *values = memory_new((size_t)chunk, 2 * sizeof *values);
+    char *one = memory_new((size_t)(chunk * a->type->size), 2);
+    char *other = one + chunk * a->type->size;
     bool ok = true;
     for (int64_t first = 0; ok && first < elements; first += chunk) {
         int64_t count = min_i64(chunk, elements - first);
-        ok = checkpoint_read(&sides[0], a, first, count, values, error) &&
-             checkpoint_read(&sides[1], b, first, count, values + chunk, error);
+        ok = contents_read(&sides[0], a, first, count, one, error) &&
+             contents_read(&sides[1], b, first, count, other, error);
         if (ok)
-            add_differences(values, values + chunk, count, difference);
+            add_differences(a->type, one, other, count, difference);
     }
-    free(values);
+    free(one);
     return ok;
 }
 
 // Prints a line, and counts it, if the two differ.
-static bool compare_tensors(Checkpoint sides[2], StoredTensor *a, StoredTensor *b,
+static bool compare_tensors(Contents sides[2], const Content *a, const Content *b,
                             size_t *differing, Error *error) {
+    Difference difference = {0};
     if (!shape_equal(&a->shape, &b->shape)) {
         printf("%s: the shapes are %s and %s\n", a->name, shape_label(&a->shape).text,
                shape_label(&b->shape).text);
-        ++*differing;
-        return true;
-    }
-    Difference difference = {0};
-    if (!measure(sides, a, b, &difference, error))
+    } else if (a->type != b->type) {
+        printf("%s: the dtypes are %s and %s\n", a->name, a->type->name, b->type->name);
+    } else if (!measure(sides, a, b, &difference, error)) {
         return false;
-    if (difference.count) {
-        printf("%s: %s of %s values differ, by up to %.3g\n", a->name,
-               label_count(difference.count).text, label_count(shape_elements(&a->shape)).text,
-               difference.largest);
-        ++*differing;
+    } else if (difference.count == 0) {
+        return true;
+    } else {
+        printf("%s: %s of %s values differ", a->name, label_count(difference.count).text,
+               label_count(shape_elements(&a->shape)).text);
+        if (element_type_is_real(a->type))
+            printf(", by up to %.3g", difference.largest);
+        putchar('\n');
     }
+    ++*differing;
     return true;
 }
 
-static size_t print_unpaired(const Checkpoint *side, const Checkpoint *other) {
+static size_t print_unpaired(const Contents *side, const Contents *other) {
     size_t count = 0;
-    for (size_t i = 0; i < side->manifest.tensor_count; i++) {
-        const char *name = side->manifest.tensors[i].name;
-        if (!manifest_find(&other->manifest, name)) {
-            printf("%s: only in %s\n", name, side->folder);
+    for (size_t i = 0; i < side->count; i++) {
+        if (!contents_find(other, side->tensors[i].name)) {
+            printf("%s: only in %s\n", side->tensors[i].name, side->location.path);
             count++;
         }
     }
     return count;
 }
 
-static bool compare_checkpoints(Checkpoint sides[2], Error *error) {
+static bool compare_checkpoints(Contents sides[2], Error *error) {
+    const char *first = sides[0].location.path, *second = sides[1].location.path;
     size_t only_in_second = print_unpaired(&sides[1], &sides[0]);
     size_t differing = only_in_second + print_unpaired(&sides[0], &sides[1]);
-    size_t total = only_in_second + sides[0].manifest.tensor_count;
-    for (size_t i = 0; i < sides[0].manifest.tensor_count; i++) {
-        StoredTensor *a = &sides[0].manifest.tensors[i];
-        StoredTensor *b = manifest_find(&sides[1].manifest, a->name);
+    size_t total = only_in_second + sides[0].count;
+    for (size_t i = 0; i < sides[0].count; i++) {
+        const Content *a = &sides[0].tensors[i], *b = contents_find(&sides[1], a->name);
         if (b && !compare_tensors(sides, a, b, &differing, error))
             return false;
     }
     if (differing)
-        return fail_run(error, "%s and %s differ in %zu of %zu tensors", sides[0].folder,
-                        sides[1].folder, differing, total);
-    printf("%s and %s hold the same %zu tensors, bit for bit\n", sides[0].folder, sides[1].folder,
-           total);
+        return fail_run(error, "%s and %s differ in %zu of %zu tensors", first, second, differing,
+                        total);
+    printf("%s and %s hold the same %zu tensors, bit for bit\n", first, second, total);
     return true;
 }
 
 static bool compare(const char *first, const char *second, Error *error) {
-    Checkpoint sides[2] = {0};
-    bool ok = checkpoint_open_latest(&sides[0], first, error) &&
-              checkpoint_open_latest(&sides[1], second, error) && compare_checkpoints(sides, error);
-    checkpoint_close(&sides[0]);
-    checkpoint_close(&sides[1]);
+    Contents sides[2] = {0};
+    bool ok = contents_open(&sides[0], first, error) == RESOLVED_FOUND &&
+              contents_open(&sides[1], second, error) == RESOLVED_FOUND &&
+              compare_checkpoints(sides, error);
+    contents_close(&sides[0]);
+    contents_close(&sides[1]);
     return ok;
 }
 
@@ -262,7 +291,8 @@ const Command inspect_checkpoint_command = {
     .summary = "List a checkpoint's tensors, verify it, or compare two.",
     .usage = "PATH [options] | --compare A B",
     .details = "PATH, A and B are each a `save` folder, meaning its latest checkpoint, or one\n"
-               "global_stepN folder. --verify and --compare cover the optimizer's state too.",
+               "global_stepN folder, ours or GPT-NeoX's; a Hugging Face folder or hf:OWNER/NAME;\n"
+               "or a safetensors or PyTorch file. --verify and --compare cover the optimizer too.",
     .example = "tools/inspect_checkpoint checkpoints/global_step1000 --verify",
     .flags = flags,
     .min_operands = 1,

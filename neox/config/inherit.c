@@ -17,6 +17,10 @@ static const char *const fixed_keys[] = {
     "rpe_max_distance", "use_qk_layernorm", "post_norm", "gpt_j_tied", "use_bias_in_final_linear",
     NULL};
 
+static const char *const adjustable_keys[] = {
+    "layernorm_epsilon", "rms_norm_epsilon", "scalenorm_epsilon", "bias_gelu_fusion",
+    "sliding_window_width", "rope_scaling.rope_type", "rope_scaling.factor", NULL};
+
 // The rest of the model group is inherited. These describe a run, or only lead to other keys.
 static const char *const own_keys[] = {
     "intermediate_size", "expansion_factor", "mlp_multiple_of", "make_vocab_size_divisible_by",
@@ -67,6 +71,10 @@ Text config_list_contradictions(const Config *config, const Config *stored) {
     memcpy(keys + 1, fixed_keys, sizeof fixed_keys);
     bool has_table = stored->model.pos_emb == POSITION_KIND_LEARNED;
     return config_list_differences(config, stored, has_table ? keys : fixed_keys);
+}
+
+Text config_list_adjustments(const Config *config, const Config *stored) {
+    return config_list_differences(config, stored, adjustable_keys);
 }
 
 bool config_has_parent(const Config *config) {
@@ -199,6 +207,7 @@ bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose
     CheckpointConfig keys = peek(draft, &scratch, memory_new(1, sizeof *scratch.record));
     query.iteration = keys.iteration;
     query.finetune = keys.finetune;
+    query.may_fetch = purpose != CONFIG_FOR_SHOW;
     config_free(&scratch);
 
     Error error;
@@ -207,6 +216,11 @@ bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose
             return true;
         draft_problem(draft, "%s: load: %s", where(draft, "load"), error.message);
         return false;
+    }
+    if (query.vocabulary) {
+        supply(draft, "padded_vocab_size", json_integer(query.vocabulary),
+               config_keep(draft->config, string_format("%s", query.load)));
+        draft->config->record->has_parent = true;
     }
     if (query.parent.record) {
         inherit_model(draft, &query.parent);

@@ -13,11 +13,13 @@ struct ParentQuery {
     int64_t iteration;
     bool finetune;
     ConfigPurpose purpose;
+    bool may_fetch;
 
-    Config parent; // the answer: a stored config, or {0} if the run may start afresh
+    Config parent;      // the answer: a stored config, or {0} if the run may start afresh
+    int64_t vocabulary; // without a parent: the rows of the embedding, if weights came with no keys
 };
 
-// Whether the model's shape, and with it the size of its vocabulary, came from `load`.
+// Whether the size of the model's vocabulary, and as a rule its shape, came from `load`.
 bool config_has_parent(const Config *config);
 
 // "seq_length 1024, train_iters 1000", or nothing. The caller frees the text.
@@ -28,5 +30,8 @@ Text config_list_differences(const Config *config, const Config *stored, const c
 
 // Those lines for the keys that decide what a model's weights mean.
 Text config_list_contradictions(const Config *config, const Config *stored);
+
+// And for the keys that change what it computes, but by little enough to train on.
+Text config_list_adjustments(const Config *config, const Config *stored);
 
 #endif

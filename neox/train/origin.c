@@ -108,7 +108,7 @@ bool origin_find(Origin *origin, const Config *config, Error *error) {
 }
 
 bool origin_check(Origin *origin, Config *config, const json_t *tokenizer, Error *error) {
-    const Pretrained *model = &origin->model;
+    Pretrained *model = &origin->model;
     if (origin->kind == ORIGIN_FRESH)
         return true;
     if ((!model->import &&
@@ -116,6 +116,8 @@ bool origin_check(Origin *origin, Config *config, const json_t *tokenizer, Error
         !pretrained_check(model, config, error) ||
         (origin->kind == ORIGIN_RESUME && !check_resume(origin, config, error)))
         return false;
+    if (origin->kind == ORIGIN_FINETUNE)
+        pretrained_report_changes(model, config);
     const json_t *trained_with = model->checkpoint.manifest.record.tokenizer;
     if (trained_with && !json_equal(trained_with, tokenizer))
         log_warning("the tokenizer's files differ from those that %s was trained with",

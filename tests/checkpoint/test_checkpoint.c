@@ -7,6 +7,16 @@
 #include <sys/wait.h>
 
 #include "checkpoint/save.h"
+#include "checkpoint/save_folder.h"
+
+static bool open_latest(Checkpoint *checkpoint) {
+    *checkpoint = (Checkpoint){0};
+    char *folder;
+    bool ok = save_folder_resolve("save", STEP_LATEST, &folder, &error) == RESOLVED_FOUND &&
+              checkpoint_open(checkpoint, folder, &error);
+    free(folder);
+    return ok;
+}
 
 // The matrix spans two blocks.
 static Parameter rows[] = {
@@ -66,7 +76,7 @@ static bool load(int kind_count) {
     Checkpoint checkpoint;
     int64_t right = 0;
     ModelState state = {&table, whole, COUNT_OF(whole), kind_count, count_right_values, &right};
-    bool ok = checkpoint_open_latest(&checkpoint, "save", &error) &&
+    bool ok = open_latest(&checkpoint) &&
               checkpoint_load(&checkpoint, &state, &error);
     checkpoint_close(&checkpoint);
     if (ok)
@@ -88,7 +98,7 @@ UNIT_TEST(all_that_is_saved_comes_back) {
     assert_true(load(STATE_KIND_COUNT));
 
     Checkpoint checkpoint;
-    assert_true(checkpoint_open_latest(&checkpoint, "save", &error));
+    assert_true(open_latest(&checkpoint));
     const RunRecord *record = &checkpoint.manifest.record;
     assert_int_equal(record->step, 13);
     assert_int_equal(json_integer_value(json_object_get(record->config, "seed")), 1);
@@ -126,7 +136,7 @@ UNIT_TEST(a_read_checks_just_the_blocks_that_it_touches) {
     expect_error("weights.safetensors is damaged: matrix");
 
     Checkpoint checkpoint;
-    assert_true(checkpoint_open_latest(&checkpoint, "save", &error));
+    assert_true(open_latest(&checkpoint));
     StoredTensor *matrix = manifest_find(&checkpoint.manifest, "matrix");
     float values[3];
     assert_true(checkpoint_read(&checkpoint, matrix, BLOCK_ELEMENTS - 3, 3, values, &error));

@@ -62,9 +62,33 @@ def test_a_failed_export_leaves_the_earlier_one(folder, out):
     assert contents(out) == before
 
 
-def test_learned_positions_are_refused_by_key(tmp_path, out):
-    folder = write_model(tmp_path / "save", *tiny_model(pos_emb="learned"))
-    assert "pos_emb is learned" in neox("export", folder, out, status=2).stderr
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"pos_emb": "alibi"},
+        {"pos_emb": "rpe"},
+        {"pos_emb": "sinusoidal"},
+        {"pos_emb": "none"},
+        {"norm": "scalenorm"},
+        {"activation": "softsign"},
+        {"use_qk_layernorm": True},
+        {"attention_config": ["global", "local"]},
+        {"sliding_window_width": 4},
+        {"num_kv_heads": 1},
+        {"head_dim": 6},
+        {"post_norm": True},
+        {"word_embed_proj_dim": 8},
+        {"use_bias_in_final_linear": True},
+        {"opt_pos_emb_offset": 1, "pos_emb": "learned"},
+        {"rotary_pct": 0.5, "norm": "rmsnorm", "activation": "swiglu"},
+        {"gpt_j_residual": True, "norm": "rmsnorm", "activation": "swiglu"},
+    ],
+    ids=str,
+)
+def test_what_no_class_computes_is_refused_by_key(tmp_path, out, change):
+    config, weights = tiny_model()
+    folder = write_model(tmp_path / "save", config | change, weights)
+    assert f"cannot have its {next(iter(change))}." in neox("export", folder, out, status=2).stderr
     assert not out.exists()
 
 

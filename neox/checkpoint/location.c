@@ -1,0 +1,53 @@
+#include "checkpoint/location.h"
+
+#include <inttypes.h>
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "checkpoint/hub.h"
+#include "checkpoint/hugging_face.h"
+#include "checkpoint/listing.h"
+#include "checkpoint/manifest.h"
+
+static Resolution resolve_stepless(Location *location, const char *name, int64_t step,
+                                   bool may_fetch, Error *error) {
+    location->format = gpt_neox_is_folder(name) ? FORMAT_GPT_NEOX : FORMAT_HUGGING_FACE;
+    if (step != STEP_LATEST)
+        error_set(error, ERROR_INPUT,
+                  "%s is one model, not a folder of steps; remove iteration (%" PRId64 ")", name,
+                  step);
+    else if (string_starts_with(name, HUB_PREFIX))
+        location->path = hub_find(name, HUB_MODEL, may_fetch, error);
+    else
+        location->path = string_format("%s", name);
+    return location->path ? RESOLVED_FOUND : RESOLVED_FAILED;
+}
+
+Resolution location_resolve(Location *location, const char *name, int64_t step, bool may_fetch,
+                            Error *error) {
+    *location = (Location){FORMAT_OURS};
+    if (string_starts_with(name, HUB_PREFIX) || (path_exists(name) && !path_is_folder(name)))
+        return resolve_stepless(location, name, step, may_fetch, error);
+    Resolution found = save_folder_resolve(name, step, &location->path, error);
+    if (found == RESOLVED_FOUND && !folder_has(location->path, MANIFEST_NAME))
+        location->format = gpt_neox_is_folder(location->path)         ? FORMAT_GPT_NEOX
+                           : hugging_face_has_weights(location->path) ? FORMAT_HUGGING_FACE
+                                                                      : FORMAT_OURS;
+    if (found != RESOLVED_NOTHING)
+        return found;
+    if (hugging_face_has_weights(name) || gpt_neox_is_folder(name))
+        return resolve_stepless(location, name, step, may_fetch, error);
+    if (folder_has(name, "config.json"))
+        error_set(error, ERROR_INPUT,
+                  "there is no checkpoint in %s: it has a config.json, but no model.safetensors, "
+                  "pytorch_model.bin or index of such files",
+                  name);
+    return RESOLVED_NOTHING;
+}
+
+bool location_read_shards(const Location *location, Shards *shards, Error *error) {
+    if (location->format == FORMAT_GPT_NEOX)
+        return gpt_neox_read_shards(shards, location->path, error);
+    *shards = (Shards){memory_new(1, sizeof *shards->sets), 1};
+    return hugging_face_add_weights(shards->sets, location->path, error);
+}

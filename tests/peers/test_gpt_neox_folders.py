@@ -1,0 +1,148 @@
+"""Checkpoints laid out as GPT-NeoX lays them out, and written by torch.save."""
+
+import argparse
+import json
+import random
+import re
+
+import numpy as np
+import pytest
+import torch
+from harness import neox
+from training import TINY, Run, make_corpus
+
+SHAPE = {"num_attention_heads": 4, "train_iters": 2, "eval_iters": 0}
+LLAMA = {"norm": "rmsnorm", "activation": "swiglu", "num_kv_heads": 2, "ffn_hidden_size": 40}
+KEEP = {"finetune": True, "train_iters": 1, "optimizer": {"type": "SGD", "params": {"lr": 0}}}
+FROM_LOAD = dict.fromkeys(["num_layers", "hidden_size", "num_attention_heads", "pos_emb"])
+RENAMES = {
+    "new": {},
+    "old": {"linear1": "dense_h_to_4h", "linear2": "dense_4h_to_h"},
+    "apart": {"linear1": "w3", "gate": "w1", "linear2": "w2"},
+}
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    return make_corpus(tmp_path_factory.mktemp("corpus"))
+
+
+def weights_of(run):
+    tensors = run.tensors().items()
+    return {name: torch.tensor(array) for name, array in tensors if "optimizer" not in name}
+
+
+def shard_of(weights, name, keys, rank, ranks, joint):
+    tensor = weights[name]
+    if "query_key_value" in name and "num_kv_heads" in keys:
+        kv_heads = keys["num_kv_heads"]
+        heads = tensor.unflatten(0, (kv_heads, keys["num_attention_heads"] // kv_heads + 2, -1))
+        own = heads.chunk(ranks)[rank]
+        return torch.cat([part.flatten(0, 2) for part in own.tensor_split([-2, -1], 1)])
+    if joint and (gate := name.replace("linear1", "gate")) != name and gate in weights:
+        return torch.cat([tensor.chunk(ranks)[rank], weights[gate].chunk(ranks)[rank]])
+    if re.search("word_emb|final_linear|query_key_value|linear1|gate|qk_layernorm", name):
+        return tensor.chunk(ranks)[rank]
+    if re.search("(dense|linear2|rpe).weight", name):
+        return tensor.chunk(ranks, 1)[rank]
+    if re.search("(dense|linear2).bias", name) and keys.get("gpt_j_residual"):
+        return tensor * (2, -1)[rank] if ranks == 2 else tensor
+    return tensor
+
+
+def layers_of(weights, keys, rank, ranks, naming):
+    blocks = range(2, keys["num_layers"] + 2)
+    layers = {index: {"attention.rotary_emb.inv_freq": torch.ones(3)} for index in blocks}
+    for name in weights:
+        if ".gate." in name and naming != "apart":
+            continue
+        tensor = shard_of(weights, name, keys, rank, ranks, naming != "apart")
+        if match := re.fullmatch(r"layers\.(\d+)\.(.*)", name):
+            words = (RENAMES[naming].get(word, word) for word in match[2].split("."))
+            layers[int(match[1]) + 2][".".join(words)] = tensor
+        elif name == "rpe.weight":
+            for index in blocks:
+                layers[index]["attention.rpe.weight"] = tensor
+        else:
+            index = {"norm": blocks.stop + 1, "final_linear": blocks.stop + 2}
+            layers.setdefault(index.get(name.split(".")[0], 0), {})[name] = tensor
+    layers.setdefault(blocks.stop + 2, layers[0])
+    for index in blocks if keys.get("gpt_j_tied") else []:
+        layers[index]["post_attention_layernorm.weight"] = torch.ones(48)
+    return layers
+
+
+def write_folder(save, weights, keys, ranks=2, by_layer=True, naming="new"):
+    folder = save / "global_step700"
+    (folder / "configs").mkdir(parents=True)
+    (save / "latest").write_text(folder.name)
+    cluster = {"global_num_gpus": 96, "model_parallel_size": ranks, "s3_path": "s3://bucket"}
+    dashed = {key.replace("_", "-"): value for key, value in keys.items()}
+    (folder / "configs" / "model.yml").write_text(json.dumps(dashed))
+    (folder / "configs" / "cluster.yml").write_text(json.dumps(cluster))
+    for rank in range(ranks):
+        layers = layers_of(weights, keys, rank, ranks, naming)
+        state = {
+            "module": None,
+            "args": argparse.Namespace(seed=1),
+            "buffer_names": {"a"},
+            "random_rng_state": random.getstate(),
+            "np_rng_state": np.random.get_state(),
+            "torch_rng_state": torch.get_rng_state(),
+        }
+        for index, layer in layers.items():
+            if by_layer:
+                torch.save(layer, folder / f"layer_{index:02}-model_{rank:02}-model_states.pt")
+            else:
+                named = {f"sequential.{index}.{name}": tensor for name, tensor in layer.items()}
+                state["module"] = (state["module"] or {}) | named
+        torch.save(state, folder / f"mp_rank_{rank:02}_model_states.pt")
+    return folder
+
+
+def trained(tmp_path, corpus, **changes):
+    run = Run(tmp_path / "first", corpus, **SHAPE, **changes)
+    run.train()
+    return weights_of(run), TINY | SHAPE | changes
+
+
+def assert_loads(tmp_path, corpus, weights, **keys):
+    run = Run(tmp_path / "second", corpus, load=tmp_path / "neox", eval_iters=0, **KEEP | keys)
+    run.train()
+    torch.testing.assert_close(weights_of(run), weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options"),
+    [
+        ({"gpt_j_residual": True, "no_weight_tying": True}, {"naming": "old"}),
+        ({"pos_emb": "learned"}, {"by_layer": False, "ranks": 4}),
+        ({"gpt_j_residual": True, "gpt_j_tied": True, "pos_emb": "rpe"}, {}),
+        ({"norm": "rmsnorm", "use_qk_layernorm": True}, {}),
+        (LLAMA, {}),
+        (LLAMA, {"naming": "apart", "by_layer": False, "ranks": 1}),
+    ],
+    ids=str,
+)
+def test_shards_are_merged(tmp_path, corpus, changes, options):
+    weights, keys = trained(tmp_path, corpus, **changes)
+    write_folder(tmp_path / "neox", weights, keys, **options)
+    assert_loads(tmp_path, corpus, weights, **FROM_LOAD)
+
+
+def test_listing_exporting_and_missing_files(tmp_path, corpus):
+    weights, keys = trained(tmp_path, corpus)
+    folder = write_folder(tmp_path / "neox", weights, keys)
+    listed = json.loads(neox("inspect_checkpoint", folder.parent, "--json").stdout)
+    assert (listed["step"], listed["parameters"]) == (700, sum(map(torch.numel, weights.values())))
+
+    neox("export", folder, tmp_path / "theirs")
+    neox("export", tmp_path / "first" / "save", tmp_path / "ours")
+    neox("inspect_checkpoint", "--compare", tmp_path / "theirs", tmp_path / "ours")
+
+    (folder / "configs").rename(folder / "elsewhere")
+    assert "/configs" in neox("export", folder, tmp_path / "theirs", status=2).stderr
+    assert_loads(tmp_path, corpus, weights, num_attention_heads=4)
+
+    (folder / "layer_03-model_01-model_states.pt").unlink()
+    assert "is a file missing" in neox("inspect_checkpoint", folder, status=2).stderr
