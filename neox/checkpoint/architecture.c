@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 
-// The first row that fits a model is the one written.
 static const struct {
     const char *name;
     FieldType type;
@@ -167,6 +166,19 @@ const Architecture *architecture_read(const json_t *json, const char *name, Conf
     return ok ? architecture : NULL;
 }
 
+// Of several names for it, the class's usual one, or else the first. NULL if there is none.
+static const char *name_activation(const Field *field, const char *usual,
+                                   const ModelConfig *model) {
+    bool is_tanh_form = model->activation == ACTIVATION_KIND_GELU && model->bias_gelu_fusion;
+    const char *name = NULL;
+    for (size_t i = 0; i < COUNT_OF(activations); i++)
+        if (activations[i].type == field->type && activations[i].kind == model->activation &&
+            activations[i].is_tanh_form == is_tanh_form &&
+            (!name || strcmp(activations[i].name, usual) == 0))
+            name = activations[i].name;
+    return name;
+}
+
 // What the class cannot say is left at its default.
 static json_t *describe_field(const Field *field, const ModelConfig *model) {
     const void *place = (const char *)model + field->offset;
@@ -176,12 +188,13 @@ static json_t *describe_field(const Field *field, const ModelConfig *model) {
         return json_real(*(const double *)place);
     if (field->type == FIELD_FLAG || field->type == FIELD_NEGATED)
         return json_boolean(*(const bool *)place == (field->type == FIELD_FLAG));
-    bool is_tanh_form = model->activation == ACTIVATION_KIND_GELU && model->bias_gelu_fusion;
-    for (size_t i = 0; i < COUNT_OF(activations); i++)
-        if (activations[i].type == field->type && activations[i].kind == model->activation &&
-            activations[i].is_tanh_form == is_tanh_form)
-            return json_string(activations[i].name);
-    return json_loads(field->fallback, JSON_DECODE_ANY, NULL);
+    json_t *usual = json_loads(field->fallback, JSON_DECODE_ANY, NULL);
+    const char *name =
+        json_is_string(usual) ? name_activation(field, json_string_value(usual), model) : NULL;
+    if (!name)
+        return usual;
+    json_decref(usual);
+    return json_string(name);
 }
 
 json_t *architecture_describe(const Architecture *architecture, const ModelConfig *model) {
@@ -202,9 +215,8 @@ static bool has_sparse_layer(const ModelConfig *model) {
 }
 
 typedef struct {
-    Text keys; // that make the two compute different functions
-    int obstacles;
-    int additions; // of tensors that leave the function as it is
+    Text keys;    // that make the two compute different functions
+    int distance; // for choosing among classes
 } Fit;
 
 static Fit compare(const ModelConfig *model, const ModelConfig *held) {
@@ -242,12 +254,14 @@ static Fit compare(const ModelConfig *model, const ModelConfig *held) {
     };
 #undef DIFFERS
 #undef BOTH
-    Fit fit = {0};
+    // Any obstacle outweighs all additions, and other positions outweigh another obstacle.
+    Fit fit = {.distance = model->pos_emb != held->pos_emb};
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (rows[i].differs && rows[i].is_addition)
-            fit.additions++;
-        else if (rows[i].differs)
-            text_printf(&fit.keys, "%s%s", fit.obstacles++ ? " or " : "", rows[i].key);
+        if (!rows[i].differs)
+            continue;
+        fit.distance += rows[i].is_addition ? 1 : (int)COUNT_OF(rows);
+        if (!rows[i].is_addition)
+            text_printf(&fit.keys, "%s%s", fit.keys.length ? " or " : "", rows[i].key);
     }
     return fit;
 }
@@ -264,9 +278,7 @@ const Architecture *architecture_choose(const ModelConfig *model, ModelConfig *h
         bool is_read = read_model(*each, json, &reread, error);
         json_decref(json);
         Fit fit = compare(model, &reread);
-        if (is_read &&
-            (!best || fit.obstacles < best_fit.obstacles ||
-             (fit.obstacles == best_fit.obstacles && fit.additions < best_fit.additions))) {
+        if (is_read && (!best || fit.distance < best_fit.distance)) {
             text_free(&best_fit.keys);
             best = *each;
             best_fit = fit;
@@ -279,14 +291,15 @@ const Architecture *architecture_choose(const ModelConfig *model, ModelConfig *h
             text_free(&fit.keys);
         }
     }
-    if (best && best_fit.obstacles)
+    bool is_exact = !best_fit.keys.length;
+    if (best && !is_exact)
         error_set(error, ERROR_INPUT,
                   "no class of transformers computes this model: the nearest, %s, cannot have its "
                   "%s. `neox generate` and `neox eval` run it as it is",
                   best->class_name, best_fit.keys.data);
     text_free(&best_fit.keys);
     config_free(&plain);
-    return best_fit.obstacles ? NULL : best;
+    return is_exact ? best : NULL;
 }
 
 static ParameterRole weight_of(ParameterRole role) {

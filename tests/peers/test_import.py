@@ -18,7 +18,7 @@ LINEAR = {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.0}
 MODELS = {
     "gpt_neox": {
         "intermediate_size": 70,
-        "hidden_act": "gelu_fast",
+        "hidden_act": "gelu_pytorch_tanh",
         "layer_norm_eps": 0.01,
         "rope_parameters": LINEAR | {"partial_rotary_factor": 0.5},
     },
@@ -141,6 +141,7 @@ def test_tensors_of_several_chunks(tmp_path, corpus):
         (
             "gpt_neox",
             {
+                "hidden_act": "gelu_fast",
                 "rotary_pct": 0.5,
                 "rotary_emb_base": 300,
                 "rope_scaling": {"type": "linear", "factor": 2.0},
