@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "backend/cuda/cuda.h"
 #include "base/memory.h"
@@ -51,6 +52,7 @@ bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Co
     if (purpose == CONFIG_FOR_GENERATE)
         sources.machine.count_gpus = NULL;
     sources.find_parent = pretrained_find_parent;
+    sources.may_lack_model = strcmp(arguments->command->name, "config") == 0;
     bool ok = config_load(&sources, purpose, config, error);
     if (ok)
         patience_set_limit(config->parallel.distributed_timeout);

@@ -32,6 +32,7 @@ typedef struct {
     const char *folder; // if not NULL, relative file names are found in it
     Machine machine;
     bool (*find_parent)(ParentQuery *query, Error *error); // if NULL, `load` supplies no keys
+    bool may_lack_model; // if `load` is not here, the model's shape stays unset, with a notice
 } ConfigSources;
 
 // Decides which keys are required.

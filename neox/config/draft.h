@@ -44,6 +44,7 @@ typedef struct {
     Config *config;
     const char *name; // of its sources together, for a problem that has no line
     bool is_stored;   // it was resolved before, perhaps by another version
+    bool lacks_model; // its shape is in `load`, which is not here
     Machine machine;
     const Node *given[CONFIG_KEY_COUNT];
     Node supplied[CONFIG_KEY_COUNT]; // by `load`, or as fine-tuning's defaults

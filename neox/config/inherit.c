@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "config/rules.h"
 
@@ -163,7 +164,8 @@ static void supply_finetuning_defaults(Draft *draft, const ModelConfig *parent) 
         longest -= parent->opt_pos_emb_offset;
     fall_back(draft, "seq_length", json_integer(min_i64(longest, LONGEST_DEFAULT_SAMPLE)));
     if (!has_value(draft, "train_epochs"))
-        fall_back(draft, "train_iters", json_integer(1000));
+        if (!has_value(draft, "train_epochs"))
+            fall_back(draft, "train_iters", json_integer(1000));
     fall_back(draft, "optimizer.params.lr", json_real(5e-5));
     if (!has_value(draft, "train_batch_size") &&
         !has_value(draft, "train_micro_batch_size_per_gpu")) {
@@ -214,8 +216,13 @@ bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose
     if (!sources->find_parent(&query, &error)) {
         if (!needs_parent(draft, purpose))
             return true;
-        draft_problem(draft, "%s: load: %s", where(draft, "load"), error.message);
-        return false;
+        draft->lacks_model = sources->may_lack_model;
+        if (draft->lacks_model)
+            log_notice("%s: load: %s; so the model's shape is not known", where(draft, "load"),
+                       error.message);
+        else
+            draft_problem(draft, "%s: load: %s", where(draft, "load"), error.message);
+        return draft->lacks_model;
     }
     if (query.vocabulary) {
         supply(draft, "padded_vocab_size", json_integer(query.vocabulary),

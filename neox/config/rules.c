@@ -40,7 +40,7 @@ static void require_keys(Draft *draft, ConfigPurpose purpose) {
         draft_reject(draft, "load", "name the model there, or with --load");
         return;
     }
-    if (purpose != CONFIG_FOR_BATCH) {
+    if (purpose != CONFIG_FOR_BATCH && !draft->lacks_model) {
         require(draft, "num_layers");
         require(draft, "hidden_size");
         require(draft, "num_attention_heads");
