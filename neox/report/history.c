@@ -20,6 +20,7 @@ typedef struct {
     History *history;
     const char *path;
     int64_t line;
+    bool met_unknown_event;
 } Reader;
 
 // Room for one more. The capacity is the count, rounded up to a power of two.
@@ -83,8 +84,14 @@ static bool add_object(Reader *reader, const json_t *object, Error *error) {
     if (!event)
         return fail_input(error, "it has no \"event\", so it is not a line of neox's metrics");
     bool is_step = strcmp(event, "train") == 0, is_test = strcmp(event, "test") == 0;
-    if (!is_step && !is_test && strcmp(event, "validation") != 0)
+    if (!is_step && !is_test && strcmp(event, "validation") != 0) {
+        if (!reader->met_unknown_event)
+            log_notice("%s:%" PRId64 ": its event is not train, validation or test; such lines "
+                       "are left out",
+                       reader->path, reader->line);
+        reader->met_unknown_event = true;
         return true;
+    }
     if (step < 0 || step > 1e15 || step != floor(step))
         return fail_input(error, "step is not a whole number; correct the line, or delete it");
     if (is_step)

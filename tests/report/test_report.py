@@ -94,7 +94,10 @@ LINES = step(1, 3) + step(2, None, skipped=True) + step(4, 1e300)
 )
 def test_logs_as_they_come(tmp_path, contents):
     (tmp_path / "metrics.jsonl").write_bytes(contents)
-    (numbers,) = Page(tmp_path, tmp_path).numbers
+    page = Page(tmp_path, tmp_path)
+    (numbers,) = page.numbers
+    left_out = b"later version" in contents or b'"step": 3' in contents
+    assert ("metrics.jsonl:4: " in page.printed) == left_out
     assert (numbers["strides"], numbers["loss"]) == ([1, 1, 2], [3, None, 1e300])
     assert numbers["skipped"] == [2] and numbers["lr"] == [None] * 3
 
