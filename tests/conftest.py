@@ -7,7 +7,7 @@ import re
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT
+from harness import BUILD, QUIET_WAITING, ROOT
 
 pytest.register_assert_rewrite("training", "layouts", "inference")
 from training import Run, make_corpus  # noqa: E402
@@ -34,7 +34,7 @@ def with_mpi(monkeypatch):
 def pytest_unconfigure(config):
     """Ends with the totals. If NEOX_TALLY names a file, they are added to it too."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    if not reporter:
+    if not reporter or hasattr(config, "workerinput"):
         return
     passed, failed, errors, skipped = (
         len(reporter.stats.get(kind, [])) for kind in ("passed", "failed", "error", "skipped")
@@ -59,7 +59,10 @@ class UnitProgram(pytest.File):
     @functools.cached_property
     def process(self):
         program = BUILD / self.path.relative_to(ROOT).with_suffix("")
-        return subprocess.run([program], capture_output=True, text=True, cwd=ROOT, timeout=300)
+        env = QUIET_WAITING | os.environ
+        return subprocess.run(
+            [program], capture_output=True, text=True, cwd=ROOT, env=env, timeout=300
+        )
 
 
 class UnitTest(pytest.Item):

@@ -4,13 +4,15 @@ import contextlib
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
-from harness import neox
+from harness import NEOX, neox
 from layouts import MODELS, layout
 from processes import descendants, has_ended, read_until, wait_until
 from training import DROPOUT, assert_same_bits
@@ -212,3 +214,31 @@ def test_listed_steps_use_up_their_batches_and_change_no_weight(new_run):
     assert len({line["loss"] for line in lines}) == 8
     neox("inspect_checkpoint", "--compare", *(skipping.save / f"global_step{n}" for n in (2, 4)))
     assert "give steps from 1" in skipping.train(status=2, skip_iters=["9-3"])
+
+
+def test_a_full_disk_in_mid_save_loses_nothing(new_run, tmp_path):
+    """The disk has room for one checkpoint and part of the next, and holds the metrics too."""
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mounting = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    if subprocess.run(
+        [*mounting, 'mount -t tmpfs none "$0"', disk], capture_output=True
+    ).returncode:
+        pytest.skip("this user cannot mount a small file system")
+    calm = new_run()
+    run = new_run(
+        save=disk, load=disk, log_dir=disk, checkpoint_factor=5, keep_last_n_checkpoints=1
+    )
+    script = """mount -t tmpfs -o size=1500k none "$0" || exit
+        "$1" train "$2"; echo $?; ls "$0" | grep global_step
+        mount -o remount,size=9m "$0" && "$1" train "$2" && cp -r "$0"/* "$3" """
+    run.save.mkdir()
+    process = subprocess.run(
+        [*mounting, script, disk, NEOX, run.config, run.save], capture_output=True, text=True
+    )
+    assert (process.returncode, process.stdout) == (0, "1\nglobal_step5\n"), process.stderr
+    for step in (10, 15, 20):
+        assert re.search(f"error: step {step} was not saved: .*No space left", process.stderr)
+    (run.save / "metrics.jsonl").rename(run.folder / "metrics.jsonl")
+    calm.train()
+    assert_same_bits(calm, run)

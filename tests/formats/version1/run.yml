@@ -1,0 +1,20 @@
+num_layers: 1
+hidden_size: 4
+num_attention_heads: 2
+seq_length: 8
+max_position_embeddings: 8
+pos_emb: rotary
+init_method_std: 0.5
+hidden_dropout: 0.1
+attention_dropout: 0.1
+optimizer: {type: Adam, params: {lr: 0.05}}
+train_iters: 8
+train_batch_size: 2
+eval_iters: 1
+tokenizer_type: CharLevelTokenizer
+data_path: corpus_text_document
+split: 2,1,1
+save: save
+checkpoint_factor: 100
+log_dir: logs
+device: cpu
