@@ -2,31 +2,28 @@
 
 #include "base/byte_vector.h"
 
-// Returns the place of the next byte that may matter inside a string, or one short of it near the
-// end.
-static size_t skip_plain(const char *bytes, size_t at, size_t length) {
-    for (; at + sizeof(ByteVector) < length; at += sizeof(ByteVector)) {
+// A line end closes a string too, so that one lost quote does not turn the rest inside out.
+static size_t find_string_end(const char *bytes, size_t at, size_t length) {
+    for (; at + sizeof(ByteVector) <= length; at += sizeof(ByteVector)) {
         ByteVector run = bytes_load(bytes + at);
-        uint64_t stops = bytes_mask((run == '"') | (run == '\\') | (run == '\n'));
+        uint64_t stops = bytes_mask((run == '"') | (run == '\n'));
         if (stops)
             return at + (size_t)__builtin_ctzll(stops);
     }
+    while (at < length && bytes[at] != '"' && bytes[at] != '\n')
+        at++;
     return at;
 }
 
-// A line end closes a string too, so that one lost quote does not turn the rest inside out.
+// Goes past the next byte that could end the string, which it does unless it is escaped.
 static size_t skip_string(ArraySplitter *splitter, const char *bytes, size_t at, size_t length) {
-    at += splitter->after_backslash;
-    while (at < length) {
-        at = skip_plain(bytes, at, length);
-        if (bytes[at] == '"' || bytes[at] == '\n') {
-            splitter->in_string = splitter->after_backslash = false;
-            return at + 1;
-        }
-        at += bytes[at] == '\\' ? 2 : 1;
-    }
-    splitter->after_backslash = at > length;
-    return length;
+    size_t start = at + splitter->after_backslash;
+    size_t end = find_string_end(bytes, start, length), backslashes = 0;
+    while (end - backslashes > start && bytes[end - backslashes - 1] == '\\')
+        backslashes++;
+    splitter->in_string = end == length || backslashes % 2;
+    splitter->after_backslash = end == length && backslashes % 2;
+    return end + 1;
 }
 
 static bool mark_byte(ArraySplitter *splitter, char *byte) {

@@ -95,12 +95,16 @@ static bool write_lengths(DatasetWriter *writer, const size_t *ends, size_t coun
            fail_input(error, "there are over 2^31 documents; make several datasets and blend them");
 }
 
-// The disk then works while we do, and not all at the end. Only the last sync has to succeed.
+// The disk then works while we do, and not all at the end. What it has taken leaves the page cache,
+// whose pages are used again. Both are hints: only the last sync has to succeed.
 static void send_to_disk(DatasetWriter *writer) {
     int64_t end = writer->token_count * token_width(writer->token_type) / SEND_SIZE * SEND_SIZE;
-    if (end > writer->sent_bytes)
-        sync_file_range(fileno(writer->tokens.stream), writer->sent_bytes, end - writer->sent_bytes,
-                        SYNC_FILE_RANGE_WRITE);
+    if (end == writer->sent_bytes)
+        return;
+    int file = fileno(writer->tokens.stream);
+    sync_file_range(file, writer->sent_bytes, end - writer->sent_bytes, SYNC_FILE_RANGE_WRITE);
+    if (end > 2 * SEND_SIZE)
+        posix_fadvise(file, 0, end - 2 * SEND_SIZE, POSIX_FADV_DONTNEED);
     writer->sent_bytes = end;
 }
 

@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "base/byte_vector.h"
 #include "base/memory.h"
@@ -37,6 +36,7 @@ typedef struct {
     const char *lone_surrogate; // the first since this was cleared
     Text *names;                // if set, collects the record's keys
     int name_count;
+    ByteVector seen; // all the strings' bytes or-ed, so that ASCII needs no check of its own
 } Parser;
 
 void json_record_open(JsonRecord *record, const char *const *keys, size_t key_count) {
@@ -89,15 +89,32 @@ static inline int32_t escaped_unit(const char *at) {
            (digits[hex[2]] - 1) * 0x10 | (digits[hex[3]] - 1);
 }
 
+// utf8proc has this too, but not inline.
+static inline uint8_t *put_character(uint8_t *out, int32_t code) {
+    if (code < 0x80) {
+        *out = (uint8_t)code;
+        return out + 1;
+    }
+    if (code >= 0x10000) {
+        *out++ = (uint8_t)(0xF0 | code >> 18);
+        *out++ = (uint8_t)(0x80 | (code >> 12 & 0x3F));
+    } else if (code >= 0x800) {
+        *out++ = (uint8_t)(0xE0 | code >> 12);
+    }
+    *out++ = (uint8_t)((code < 0x800 ? 0xC0 : 0x80) | (code >> 6 & 0x3F));
+    *out++ = (uint8_t)(0x80 | (code & 0x3F));
+    return out;
+}
+
 // Reads a whole run of "\uXXXX", which is how Python writes most scripts.
 static const char *read_units(Parser *parser, const char *at, Text *text) {
     uint8_t *out = (uint8_t *)text->data + text->length;
     const char *start = at;
     for (int32_t unit, low; (unit = escaped_unit(at)) >= 0; at += 6) {
         if (unit >> 11 != 0xD800 >> 11) {
-            out += utf8proc_encode_char(unit, out);
+            out = put_character(out, unit);
         } else if (unit < 0xDC00 && (low = escaped_unit(at + 6)) >= 0xDC00 && low <= 0xDFFF) {
-            out += utf8proc_encode_char(0x10000 + ((unit & 0x3FF) << 10 | (low & 0x3FF)), out);
+            out = put_character(out, 0x10000 + ((unit & 0x3FF) << 10 | (low & 0x3FF)));
             at += 6;
         } else if (!parser->lone_surrogate) {
             parser->lone_surrogate = at;
@@ -108,9 +125,10 @@ static const char *read_units(Parser *parser, const char *at, Text *text) {
 }
 
 // Copies sixteen bytes, and flags those that end a plain run.
-static inline uint64_t copy_run(const char *at, char *out, size_t offset) {
+static inline uint64_t copy_run(const char *at, char *out, size_t offset, ByteVector *seen) {
     ByteVector bytes = bytes_load(at + offset);
     bytes_store(out + offset, bytes);
+    *seen |= bytes;
     return bytes_mask((bytes == '"') | (bytes == '\\') | (bytes < 0x20)) << offset;
 }
 
@@ -120,9 +138,10 @@ static const char *read_string(Parser *parser, const char *at, Text *text) {
     static const char escapes[256] = {['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
                                       ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
     char *out = text->data + text->length;
+    ByteVector seen = parser->seen;
     for (at++;;) {
-        uint64_t stops = copy_run(at, out, 0) | copy_run(at, out, 16) | copy_run(at, out, 32) |
-                         copy_run(at, out, 48);
+        uint64_t stops = copy_run(at, out, 0, &seen) | copy_run(at, out, 16, &seen) |
+                         copy_run(at, out, 32, &seen) | copy_run(at, out, 48, &seen);
         if (!stops) {
             at += JSON_PADDING;
             out += JSON_PADDING;
@@ -136,6 +155,7 @@ static const char *read_string(Parser *parser, const char *at, Text *text) {
             continue;
         }
         text->length = (size_t)(out - text->data);
+        parser->seen = seen;
         if (*at == '"')
             return at + 1;
         if (*at != '\\')
@@ -319,13 +339,16 @@ static inline void make_room(Text *text, size_t length) {
         text_make_room(text, length + JSON_PADDING);
 }
 
-bool json_record_read(JsonRecord *record, const char *bytes, size_t length, Error *error) {
+static bool check_utf8(JsonRecord *record, const char *bytes, size_t length, Error *error) {
     size_t valid = utf8_valid_length(bytes, length);
-    if (valid < length) {
-        record->problem = bytes + valid;
-        return fail_input(error, "the byte 0x%02X is not UTF-8; convert the file with iconv",
-                          (uint8_t)bytes[valid]);
-    }
+    if (valid == length)
+        return true;
+    record->problem = bytes + valid;
+    return fail_input(error, "the byte 0x%02X is not UTF-8; convert the file with iconv",
+                      (uint8_t)bytes[valid]);
+}
+
+bool json_record_read(JsonRecord *record, const char *bytes, size_t length, Error *error) {
     make_room(&record->scratch, length);
     for (size_t key = 0; key < record->key_count; key++) {
         make_room(&record->texts[key], length);
@@ -338,6 +361,8 @@ bool json_record_read(JsonRecord *record, const char *bytes, size_t length, Erro
                                                                : skip_value(&parser, start, 0);
     if (at && (at = skip_space(at, parser.end)) < parser.end)
         at = reject(&parser, at, "more follows the record");
+    if ((!at || bytes_mask((ByteTruths)parser.seen)) && !check_utf8(record, bytes, length, error))
+        return false;
     if (!at)
         return fail_input(error, "bad JSON: %s; make each record one whole {\"%s\": ...}",
                           parser.mistake, record->keys[0]);
