@@ -41,8 +41,10 @@ test-arm:
 	    GENERATED_HEADERS= $(BUILD)/arm/run_conformance
 	qemu-aarch64 -L /usr/aarch64-linux-gnu $(BUILD)/arm/run_conformance
 
+# The readers of text are left out, because their libraries are not installed for Arm.
 $(BUILD)/run_conformance: $(BUILD)/objects/tests/backend/run_conformance.o \
-        $(filter $(BUILD)/objects/neox/base/% $(BUILD)/objects/neox/backend/%,$(OBJECTS))
+        $(filter $(BUILD)/objects/neox/base/% $(BUILD)/objects/neox/backend/%, \
+                 $(filter-out %/decompress.o %/text_stream.o %/utf8.o,$(OBJECTS)))
 	$(LINK) -o $@ $^ $(ONEDNN_LIBRARY) -lm
 
 $(BUILD)/fma_ceiling: tools/bench/fma_ceiling.c $(BUILD)/options
@@ -53,6 +55,7 @@ bench:
 	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/peers.installed
 	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/parallel.py --build $(BUILD)
+	$(VENV)/bin/python tools/bench/corpus_memory.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/saving.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/generation.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/plan_memory.py --build $(BUILD)

@@ -120,7 +120,14 @@ bool format_check_bytes(const char *name, ByteStream *bytes, Error *error) {
 }
 
 // This catches a file that is not what its name says, which --skip-bad would turn into nonsense.
-bool format_check_text(const char *name, const Text *start, Error *error) {
+bool format_check_text(const char *name, CorpusFormat format, const Text *start, Error *error) {
+    const char *first = skip_space(start->data);
+    if (format == CORPUS_JSON_LINES && *first == '{' && !starts_with_key(first) &&
+        *skip_space(first + 1) == '"')
+        return fail_input(error,
+                          "%s is JSON that spreads a record over several lines; pipe it through "
+                          "`jq -c .` into --input -",
+                          name);
     int64_t stray_zeros =
         format_by_name(name) == CORPUS_UNKNOWN ? 0 : (int64_t)start->length / 8 + 1;
     return bytes_count(start->data, start->length, '\0') <= stray_zeros ||

@@ -25,6 +25,6 @@ CorpusFormat format_by_start(CorpusFormat suggested, const Text *start);
 // contents to be decoded.
 bool format_check_name(const char *name, Error *error);
 bool format_check_bytes(const char *name, ByteStream *bytes, Error *error);
-bool format_check_text(const char *name, const Text *start, Error *error);
+bool format_check_text(const char *name, CorpusFormat format, const Text *start, Error *error);
 
 #endif

@@ -137,10 +137,9 @@ static bool start_text(CorpusWalk *walk, Text *start, Error *error) {
         return false;
     start->length = 0;
     text_stream_read(&walk->text, start);
-    if (!format_check_text(name, start, error))
-        return false;
     walk->format = format_by_start(suggest_format(options, name), start);
-    return check_has_keys(options, name, walk->format, error);
+    return format_check_text(name, walk->format, start, error) &&
+           check_has_keys(options, name, walk->format, error);
 }
 
 // The file stays open only if it is text.

@@ -302,6 +302,7 @@ def test_an_endless_line_is_refused(tmp_path):
         ("a.txt", b"version https://git-lfs.github.com/spec/v1\n", [], "git lfs pull"),
         ("a.zip", b"<html>Not found</html>", [], "a.zip: the archive is cut off or damaged"),
         ("a.xz", lzma.compress(THREE, preset=0)[:-20], [], "cut off"),
+        ("a.json", b'{\n "text": [\n  "a"\n ]\n}', ["--skip-bad"], "jq -c"),
         ("a.gz", b"", [], "a.gz is empty"),
         ("a.out", b"\x7fELF\0" + GOOD, [], "looks binary"),
         ("a.txt", "text".encode("utf-16-le"), ["--skip-bad"], "without a byte order mark"),
