@@ -4,9 +4,15 @@
 #include <archive_entry.h>
 #include <locale.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
+
+enum {
+    ZIP_END_SIZE = 22,                  // of a zip's last record, which a comment may follow
+    PIECE_SIZE = ZIP_END_SIZE + 0xFFFF, // so that the two lie within the last two pieces
+};
 
 struct Members {
     ByteStream *stream;
@@ -15,15 +21,20 @@ struct Members {
     locale_t utf8; // libarchive gives no name that the locale cannot spell
     bool is_lone, has_ended;
     char *problem;
-    uint8_t buffer[1 << 16];
+    size_t piece_length;
+    uint8_t pieces[2][PIECE_SIZE]; // the one before, and the latest
 };
 
 static la_ssize_t feed(struct archive *archive, void *state, const void **bytes) {
     (void)archive;
     Members *members = state;
-    size_t length = byte_stream_read(members->stream, members->buffer, sizeof members->buffer);
+    *bytes = members->pieces[1];
+    if (members->piece_length == PIECE_SIZE)
+        memcpy(members->pieces[0], members->pieces[1], PIECE_SIZE);
+    size_t length = byte_stream_read(members->stream, members->pieces[1], PIECE_SIZE);
+    if (length > 0 || members->piece_length == PIECE_SIZE)
+        members->piece_length = length;
     members->stream_ended = length == 0;
-    *bytes = members->buffer;
     return (la_ssize_t)length;
 }
 
@@ -105,16 +116,24 @@ static void close_member(void *state) {
     (void)state;
 }
 
-// libarchive takes a tar that stops between two members for a whole one, but a whole one ends in
-// zeros. And a checksum around the archive is verified only by reading to its end.
+// libarchive is content with a tar that stops between two members, though a whole one ends in
+// zeros, and with a zip that stops in its directory. And a checksum around the archive is verified
+// only by reading to its end.
 static bool has_ended_well(Members *members) {
     struct archive *archive = members->archive;
-    if ((archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR &&
-        archive_filter_bytes(archive, 0) == archive_read_header_position(archive))
-        return false;
     for (const void *bytes; !members->stream_ended;)
         feed(archive, members, &bytes);
-    return !byte_stream_problem(members->stream);
+    if (byte_stream_problem(members->stream))
+        return false;
+    switch (archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) {
+    case ARCHIVE_FORMAT_TAR:
+        return archive_filter_bytes(archive, 0) > archive_read_header_position(archive);
+    case ARCHIVE_FORMAT_ZIP:
+        return memmem(members->pieces, PIECE_SIZE + members->piece_length - ZIP_END_SIZE + 4,
+                      "PK\5\6", 4);
+    default:
+        return true;
+    }
 }
 
 static const char *next_name(Members *members) {

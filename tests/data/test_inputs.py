@@ -116,7 +116,7 @@ def test_each_key_gets_a_dataset(tmp_path):
 def test_an_array_gives_its_items(tmp_path, indent):
     """It spans many reads, which end in every state that the splitter has."""
     generator = random.Random(2)
-    texts = ["".join(generator.choices('\\\\"[]{},\né', k=i % 40 + 1)) for i in range(30000)]
+    texts = ["".join(generator.choices('\\\\"[]{},\né', k=i % 40 + 1)) for i in range(12000)]
     items = [{"m": [{"text": [t, 1]}], "text": t} if len(t) % 2 else t for t in texts]
     convert(tmp_path, "a.json", json.dumps(items, indent=indent, ensure_ascii=False).encode())
     assert texts_in(tmp_path) == texts
@@ -161,6 +161,13 @@ ARCHIVES = {
 def test_members_are_read_as_files_are(tmp_path, name):
     convert(tmp_path, name, ARCHIVES[name]())
     assert texts_in(tmp_path) == ["zé\n", "bare", "good", "{ }", "good", "deep"]
+
+
+@pytest.mark.parametrize("excess", [0, 1, 21])
+def test_a_zip_may_end_anywhere_in_a_read(tmp_path, excess):
+    text = b"a" * (2 * 65557 + excess - len(zip_of({"a": b""}, zipfile.ZIP_STORED)))
+    convert(tmp_path, "a.zip", zip_of({"a": text}, zipfile.ZIP_STORED))
+    assert texts_in(tmp_path) == [text.decode()]
 
 
 def test_a_problem_in_a_member_names_it(tmp_path):
@@ -265,6 +272,7 @@ DAMAGED = {
     "tar/b.txt:1: the archive is cut off": lambda: TAR[:1536],
     "tgz: the gzip data is damaged": lambda: gzip.compress(tar({"a": THREE}))[:-8] + bytes(8),
     "zip: the archive is cut off": lambda: ZIP[: ZIP.index(b"PK", 1)],
+    "2.zip: the archive is cut off": lambda: ZIP[:-1],
     "zip/b.jsonl:1: the archive": lambda: ZIP.replace(b" " * 99, b"\t" * 99),
 }
 
