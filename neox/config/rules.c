@@ -134,15 +134,25 @@ static void check_products(Draft *draft) {
 }
 
 static void check_tokenizer(Draft *draft, ConfigPurpose purpose) {
-    static const char *const files[] = {"vocab_file", "merge_file"};
-    for (size_t i = 0; i < COUNT_OF(files) && is_valid(draft, "tokenizer_type"); i++) {
-        if (draft->config->tokenizer.tokenizer_type == TOKENIZER_TYPE_CHAR_LEVEL)
-            note_unused(draft, files[i]);
-        else if (purpose == CONFIG_FOR_TRAIN && !is_given(draft, files[i]) &&
-                 !draft->config->record->has_parent)
-            draft_reject(draft, files[i],
-                         "GPT2BPETokenizer needs its path; tokenizer_type CharLevelTokenizer "
-                         "needs no files");
+    if (!is_valid(draft, "tokenizer_type"))
+        return;
+    TokenizerType type = draft->config->tokenizer.tokenizer_type;
+    bool is_gpt2 = type == TOKENIZER_TYPE_GPT2_BPE;
+    const struct {
+        const char *key;
+        bool is_used, is_needed;
+    } files[] = {
+        {"vocab_file", type != TOKENIZER_TYPE_CHAR_LEVEL, true},
+        {"merge_file", is_gpt2 || type == TOKENIZER_TYPE_HF_GPT2, is_gpt2},
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        if (!files[i].is_used)
+            note_unused(draft, files[i].key);
+        else if (files[i].is_needed && purpose == CONFIG_FOR_TRAIN &&
+                 !is_given(draft, files[i].key) && !draft->config->record->has_parent)
+            draft_reject(draft, files[i].key,
+                         "%s needs its path; tokenizer_type CharLevelTokenizer needs no files",
+                         tokenizer_type_name(type));
     }
 }
 

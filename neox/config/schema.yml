@@ -39,9 +39,8 @@ choices:
   DecayStyle:
     works: [constant, linear, cosine, exponential]
   TokenizerType:
-    works: [GPT2BPETokenizer, CharLevelTokenizer]
-    identifiers: {GPT2BPETokenizer: GPT2_BPE, CharLevelTokenizer: CHAR_LEVEL}
-    unsupported: [HFTokenizer, HFGPT2Tokenizer, SPMTokenizer, TiktokenTokenizer]
+    works: [GPT2BPETokenizer, HFTokenizer, HFGPT2Tokenizer, SPMTokenizer, TiktokenTokenizer, CharLevelTokenizer]
+    identifiers: {GPT2BPETokenizer: GPT2_BPE, HFTokenizer: HF, HFGPT2Tokenizer: HF_GPT2, SPMTokenizer: SPM, TiktokenTokenizer: TIKTOKEN, CharLevelTokenizer: CHAR_LEVEL}
   Precision:
     works: [fp32, fp16, bfloat16]
     synonyms: {bf16: bfloat16}
@@ -181,8 +180,8 @@ groups:
 
   tokenizer:
     tokenizer_type: {type: TokenizerType, default: GPT2BPETokenizer, help: The tokenizer that made the data.}
-    vocab_file: {type: text, help: GPT2BPETokenizer's vocab.json.}
-    merge_file: {type: text, help: GPT2BPETokenizer's merges.txt.}
+    vocab_file: {type: text, help: "By type: a vocab.json, a tokenizer.json, a .model or a rank file; or a Hugging Face folder."}
+    merge_file: {type: text, help: The merges.txt that goes with a vocab.json.}
 
   precision:
     precision: {type: Precision, help: Derived from the next two keys if unset. A CPU always computes in fp32.}

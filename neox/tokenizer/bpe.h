@@ -1,36 +1,54 @@
-// A byte-level byte-pair encoding: the vocabulary, and the merges that turn a word into ids.
+// Byte-pair encoding: the merges that turn a word into ids.
 #ifndef NEOX_TOKENIZER_BPE_H
 #define NEOX_TOKENIZER_BPE_H
 
-#include <jansson.h>
-#include <stdint.h>
+#include "tokenizer/vocabulary.h"
 
-#include "base/error.h"
-#include "base/text.h"
+// Of the pairs in a word, the lowest rank merges first, and the leftmost on a tie. A symbol is an
+// id, or VOCABULARY_LIMIT plus a character that the vocabulary lacks.
+typedef struct {
+    int32_t left, right;
+    uint32_t rank;
+    int32_t result;
+} Merge;
 
-typedef struct Bpe Bpe;
+typedef struct {
+    bool byte_level;      // a word starts as bytes, not as characters
+    bool whole_words;     // a word that is itself a token is taken without merging
+    bool byte_fallback;   // a character with no token becomes "<0x..>" tokens,
+    int32_t unknown;      // or else this id, or with NO_TOKEN nothing
+    bool fuse_unknown;    // several in a row become one
+    bool falls_back_last; // all that comes after merging, as in SentencePiece, not before
+} BpeOptions;
 
-// GPT-2's files spell each byte as one printable character: a space is "Ġ". Appends that spelling.
-void bpe_spell_byte(uint8_t byte, Text *text);
+typedef struct {
+    const Vocabulary *vocabulary;
+    BpeOptions options;
+    int32_t byte_symbols[BYTE_COUNT]; // of a byte, or with characters of an ASCII one
+    int32_t fallback_ids[BYTE_COUNT];
+    Merge *slots; // a hash table by pair
+    int slot_bits;
+    size_t merge_count;
+    uint32_t next_rank;
+} Bpe;
 
-// `vocabulary` maps spellings to the ids 0 to N - 1. The Bpe takes a reference of its own to it.
-Bpe *bpe_new(json_t *vocabulary, Error *error);
-void bpe_free(Bpe *bpe); // harmless on NULL
+// The vocabulary has all its ordinary tokens by now, and must outlive the Bpe.
+void bpe_open(Bpe *bpe, const Vocabulary *vocabulary, BpeOptions options);
+void bpe_close(Bpe *bpe); // harmless on {0}
+
+// Whether every text has ids without the unknown token.
+bool bpe_covers_all_text(const Bpe *bpe);
 
 // Adds a merge, which yields to all those added before it.
-bool bpe_add_merge(Bpe *bpe, const char *left, const char *right, Error *error);
+bool bpe_add_merge(Bpe *bpe, Slice left, Slice right, Error *error);
 
-int32_t bpe_size(const Bpe *bpe);
-int32_t bpe_unmade_count(const Bpe *bpe); // tokens beyond the bytes and one for each merge
-int32_t bpe_find(const Bpe *bpe, const char *spelling); // -1 if there is no such token
-const char *bpe_spelling(const Bpe *bpe, int32_t id);
-void bpe_append_bytes(const Bpe *bpe, int32_t id, Text *text);
+// For formats that rank tokens, not pairs: any two symbols that spell this token merge into it.
+bool bpe_add_ranked_token(Bpe *bpe, int32_t id, uint32_t rank, Error *error);
 
-// The "model" of a Hugging Face tokenizer.json. The caller owns the new reference.
-json_t *bpe_to_json(const Bpe *bpe);
+// All `merge_count` merges, in no order. The caller frees them.
+Merge *bpe_list_merges(const Bpe *bpe);
 
-// Writes the ids of a word that is not empty, at most one a byte, in O(length log length).
-bool bpe_encode_word(const Bpe *bpe, const char *word, size_t length, int32_t *ids, size_t *count,
-                     Error *error);
+// Writes the ids of a word of 1 to INT32_MAX bytes, at most one a byte, in O(length log length).
+bool bpe_encode_word(const Bpe *bpe, Slice word, int32_t *ids, size_t *count, Error *error);
 
 #endif

@@ -1,21 +1,25 @@
-// Cuts text into the words that are merged one by one, with GPT-2's pattern.
+// Finds where words end under the common split patterns, 63 bytes at a time and without PCRE2.
+//
+// It is a short cut, not a second implementation: at anything rare, such as a digit or a space
+// beyond ASCII or a very long word, it stops, and the pattern itself finds that one word.
 #ifndef NEOX_TOKENIZER_SPLITTER_H
 #define NEOX_TOKENIZER_SPLITTER_H
 
-#include <stddef.h>
+#include "tokenizer/words.h"
 
-#include "base/error.h"
+typedef enum {
+    SPLITTER_NONE,
+    SPLITTER_GPT2,
+    SPLITTER_LLAMA3,
+    SPLITTER_QWEN2,  // Llama 3's, with a word for each digit
+    SPLITTER_CL100K, // Llama 3's, except for white space that ends the text
+} Splitter;
 
-typedef struct Splitter Splitter; // for one thread
+enum {
+    SPLITTER_ROOM = 64 // it stops when a batch has room for fewer words
+};
 
-Splitter *splitter_new(void);
-void splitter_free(Splitter *splitter);
-
-// Measures the first word of `text`, which is valid UTF-8 and not empty.
-bool splitter_next(Splitter *splitter, const char *text, size_t length, size_t *word_length,
-                   Error *error);
-
-// The last place where a word is sure to end, whatever surrounds `text`; or 0.
-size_t splitter_last_cut(const char *text, size_t length);
+// Adds the words that follow the batch's last, in its text of `length` bytes: none, or many.
+void splitter_extend(Splitter splitter, WordBatch *words, size_t length);
 
 #endif

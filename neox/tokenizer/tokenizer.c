@@ -1,189 +1,36 @@
+// Making a Tokenizer from its stored files. load.c gathers those from disk.
 #include "tokenizer/tokenizer.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
-#include "base/log.h"
 #include "base/memory.h"
-#include "base/text_stream.h"
-#include "base/utf8.h"
-#include "tokenizer/internal.h"
-#include "tokenizer/splitter.h"
+#include "tokenizer/base64.h"
+#include "tokenizer/formats.h"
 
-enum {
-    FILE_LIMIT = 64 << 20,
-    CHAR_LEVEL_SIZE = 512,
-    MOST_SPECIAL_TOKENS = 300, // in a vocabulary that gives no cause for a warning
-};
-
-// The keys, and flags, that name a tokenizer's files.
-typedef enum {
-    VOCAB_FILE,
-    MERGE_FILE,
-    FILE_KEY_COUNT
-} FileKey;
-
-typedef struct {
-    const char *path; // for messages
-    const char *text;
-} Source;
-
-typedef struct {
-    const char *name;
-    const char *file_names[FILE_KEY_COUNT]; // NULL for a file that the type does not use
-    bool (*build)(Tokenizer *tokenizer, const Source *sources, Error *error);
-} Type;
-
-static bool parse_vocabulary(Tokenizer *tokenizer, Source source, Error *error) {
-    static const char expected[] = "expected a vocab.json: one object from tokens to their ids";
-    json_error_t problem;
-    json_t *vocabulary = json_loads(source.text, JSON_REJECT_DUPLICATES, &problem);
-    if (!vocabulary)
-        return fail_input(error, "%s:%d: %s; %s", source.path, problem.line, problem.text,
-                          expected);
-    if (!json_is_object(vocabulary))
-        error_set(error, ERROR_INPUT, "%s", expected);
-    else if (json_is_object(json_object_get(vocabulary, "model")))
-        error_set(error, ERROR_INPUT, "this is a Hugging Face tokenizer.json; %s", expected);
-    else
-        tokenizer->bpe = bpe_new(vocabulary, error);
-    json_decref(vocabulary);
-    return tokenizer->bpe || fail_within(error, "%s", source.path);
-}
-
-static bool parse_merge(Bpe *bpe, char *line, Error *error) {
-    static const char blanks[] = " \t";
-    char *rest;
-    const char *left = strtok_r(line, blanks, &rest), *right = strtok_r(NULL, blanks, &rest);
-    if (!left)
-        return true;
-    if (!right || strtok_r(NULL, blanks, &rest))
-        return fail_input(error, "expected a merges.txt: two tokens a line, with a space between");
-    return bpe_add_merge(bpe, left, right, error);
-}
-
-static bool parse_merges(Bpe *bpe, Source source, Error *error) {
-    char *copy = string_format("%s", source.text), *rest = copy;
-    bool ok = true;
-    for (int number = 1; ok && rest; number++) {
-        char *line = strsep(&rest, "\n");
-        // Only this line is a comment: "# #" is a merge.
-        if (!string_starts_with(line, "#version:") && !parse_merge(bpe, line, error))
-            ok = fail_within(error, "%s:%d", source.path, number);
+bool tokenizer_find_type(const char *name, TokenizerType *type, Error *error) {
+    static const TokenizerType types[] = {TOKENIZER_TYPE_GPT2_BPE, TOKENIZER_TYPE_HF,
+                                          TOKENIZER_TYPE_HF_GPT2,  TOKENIZER_TYPE_SPM,
+                                          TOKENIZER_TYPE_TIKTOKEN, TOKENIZER_TYPE_CHAR_LEVEL};
+    for (size_t i = 0; i < COUNT_OF(types); i++) {
+        *type = types[i];
+        if (strcasecmp(name, tokenizer_type_name(*type)) == 0)
+            return true;
     }
-    free(copy);
-    return ok;
+    return fail_input(error,
+                      "the tokenizer type '%s' is not supported; use HFTokenizer (with a "
+                      "tokenizer.json), GPT2BPETokenizer or HFGPT2Tokenizer (a vocab.json and a "
+                      "merges.txt), SPMTokenizer (a .model), TiktokenTokenizer (a rank file) or "
+                      "CharLevelTokenizer (no file)",
+                      name);
 }
 
-static bool build_gpt2(Tokenizer *tokenizer, const Source *sources, Error *error) {
-    if (!parse_vocabulary(tokenizer, sources[VOCAB_FILE], error))
-        return false;
-    tokenizer->eod = bpe_find(tokenizer->bpe, "<|endoftext|>");
-    if (tokenizer->eod < 0)
-        return fail_input(error, "%s has no <|endoftext|> to end documents; add it with the id %d",
-                          sources[VOCAB_FILE].path, tokenizer_size(tokenizer));
-    if (!parse_merges(tokenizer->bpe, sources[MERGE_FILE], error))
-        return false;
-    int32_t unmade = bpe_unmade_count(tokenizer->bpe);
-    if (unmade > MOST_SPECIAL_TOKENS)
-        log_warning("%s has no merge for %s tokens of %s; is it cut off?", sources[MERGE_FILE].path,
-                    label_count(unmade).text, sources[VOCAB_FILE].path);
-    return true;
-}
-
-// As in GPT-NeoX, ids are bytes, 0 ends a document, and the upper half goes unused.
-static bool build_char_level(Tokenizer *tokenizer, const Source *sources, Error *error) {
-    (void)sources;
-    json_t *vocabulary = json_object();
-    for (int id = 0; id < CHAR_LEVEL_SIZE; id++) {
-        Text spelling = {0};
-        if (id <= UINT8_MAX)
-            bpe_spell_byte((uint8_t)id, &spelling);
-        else
-            text_printf(&spelling, "<|%d|>", id);
-        json_object_set_new(vocabulary, spelling.data, json_integer(id));
-        text_free(&spelling);
-    }
-    tokenizer->bpe = bpe_new(vocabulary, error);
-    tokenizer->eod = 0;
-    json_decref(vocabulary);
-    return tokenizer->bpe != NULL;
-}
-
-static const Type types[] = {
-    {"GPT2BPETokenizer", {"vocab.json", "merges.txt"}, build_gpt2},
-    {"CharLevelTokenizer", {NULL, NULL}, build_char_level},
-};
-
-static const Type *find_type(const char *name, Error *error) {
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (strcasecmp(name, types[i].name) == 0)
-            return &types[i];
-    error_set(error, ERROR_INPUT,
-              "the tokenizer type '%s' is not supported; use GPT2BPETokenizer (with a vocab.json "
-              "and a merges.txt) or CharLevelTokenizer (which needs no file)",
-              name);
-    return NULL;
-}
-
-static Tokenizer *build(const Type *type, const Source *sources, Error *error) {
+Tokenizer *tokenizer_new(TokenizerType type) {
+    unicode_prepare();
     Tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
-    tokenizer->type = type->name;
+    tokenizer->type = type;
     tokenizer->files = json_object();
-    for (int i = 0; i < FILE_KEY_COUNT; i++)
-        if (type->file_names[i])
-            json_object_set_new(tokenizer->files, type->file_names[i],
-                                json_string(sources[i].text));
-    if (type->build(tokenizer, sources, error))
-        return tokenizer;
-    tokenizer_free(tokenizer);
-    return NULL;
-}
-
-static bool read_source(const Type *type, FileKey key, const char *path, Text *text, Error *error) {
-    static const char *const keys[] = {"vocab_file (--vocab-file)", "merge_file (--merge-file)"};
-    if (!path)
-        return fail_input(error, "%s needs %s: the path of its %s", type->name, keys[key],
-                          type->file_names[key]);
-    if (!text_stream_read_file(path, FILE_LIMIT, text, error))
-        return fail_input(error, "%s; %s should be the path of a %s", error->message, keys[key],
-                          type->file_names[key]);
-    if (text->length == 0)
-        return fail_input(error, "%s is empty; fetch the %s again", path, type->file_names[key]);
-    size_t valid = utf8_valid_length(text->data, strlen(text->data));
-    if (valid == text->length)
-        return true;
-    int line = 1;
-    for (size_t i = 0; i < valid; i++)
-        line += text->data[i] == '\n';
-    return fail_input(error, "%s:%d: this is not UTF-8 text; expected a %s", path, line,
-                      type->file_names[key]);
-}
-
-Tokenizer *tokenizer_load(const char *type_name, const char *vocab_file, const char *merge_file,
-                          Error *error) {
-    const Type *type = find_type(type_name, error);
-    Source sources[FILE_KEY_COUNT] = {{vocab_file}, {merge_file}};
-    Text texts[FILE_KEY_COUNT] = {{0}};
-    bool ok = type != NULL;
-    for (FileKey key = 0; ok && key < FILE_KEY_COUNT; key++) {
-        ok =
-            !type->file_names[key] || read_source(type, key, sources[key].path, &texts[key], error);
-        sources[key].text = texts[key].data;
-    }
-    Tokenizer *tokenizer = ok ? build(type, sources, error) : NULL;
-    for (int i = 0; i < FILE_KEY_COUNT; i++)
-        text_free(&texts[i]);
-    return tokenizer;
-}
-
-Tokenizer *tokenizer_from_config(const Config *config, Error *error) {
-    const TokenizerConfig *group = &config->tokenizer;
-    Tokenizer *tokenizer = tokenizer_load(tokenizer_type_name(group->tokenizer_type),
-                                          group->vocab_file, group->merge_file, error);
-    if (!tokenizer && group->vocab_file)
-        error_prefix(error, "the tokenizer (%s)", config_where(config, "vocab_file"));
+    tokenizer->eod = tokenizer->bos = NO_TOKEN;
     return tokenizer;
 }
 
@@ -191,80 +38,171 @@ void tokenizer_free(Tokenizer *tokenizer) {
     if (!tokenizer)
         return;
     json_decref(tokenizer->files);
-    bpe_free(tokenizer->bpe);
+    vocabulary_free(&tokenizer->vocabulary);
+    added_tokens_free(&tokenizer->raw_tokens);
+    normalizer_free(&tokenizer->normalizer);
+    added_tokens_free(&tokenizer->normalized_tokens);
+    pre_tokenizer_free(&tokenizer->pre_tokenizer);
+    bpe_close(&tokenizer->bpe);
+    free(tokenizer->before.ids);
+    free(tokenizer->after.ids);
     free(tokenizer);
 }
 
+Slice tokenizer_file(const Tokenizer *tokenizer, const char *name) {
+    return slice_of_json(json_object_get(tokenizer->files, name));
+}
+
+json_t *tokenizer_settings(const Tokenizer *tokenizer) {
+    const char *text = tokenizer_file(tokenizer, SETTINGS_JSON).data;
+    return text ? json_loads(text, 0, NULL) : NULL;
+}
+
+static const char *path_of(const json_t *paths, const char *name) {
+    const char *path = json_string_value(json_object_get(paths, name));
+    return path ? path : name;
+}
+
+static bool find_source(const Tokenizer *tokenizer, const json_t *paths, const char *name,
+                        Source *source, Error *error) {
+    *source = (Source){path_of(paths, name), tokenizer_file(tokenizer, name)};
+    return source->contents.data || fail_input(error, "the stored tokenizer lacks its %s", name);
+}
+
+static bool read_hf(Tokenizer *tokenizer, Source source, Error *error) {
+    json_t *settings = tokenizer_settings(tokenizer);
+    bool specials_are_text = json_is_true(json_object_get(settings, "split_special_tokens"));
+    json_decref(settings);
+    return read_tokenizer_json(tokenizer, source, specials_are_text, error);
+}
+
+static bool read_spm(Tokenizer *tokenizer, Source source, Error *error) {
+    Text model = {0};
+    bool ok = base64_decode(source.contents, &model)
+                  ? read_spm_model(tokenizer, (Source){source.path, slice_of_text(&model)}, error)
+                  : fail_input(error, "the stored %s is not base64", source.path);
+    text_free(&model);
+    return ok;
+}
+
+static bool read_tiktoken(Tokenizer *tokenizer, const json_t *paths, Error *error) {
+    const char *name = json_object_iter_key(json_object_iter(tokenizer->files));
+    if (!name || !string_ends_with(name, RANKS_SUFFIX))
+        return fail_input(error, "the stored tokenizer lacks its rank file");
+    Slice encoding = {name, strlen(name) - strlen(RANKS_SUFFIX)};
+    Source source;
+    return find_source(tokenizer, paths, name, &source, error) &&
+           read_rank_file(tokenizer, source, encoding, error);
+}
+
+bool tokenizer_read_files(Tokenizer *tokenizer, const json_t *paths, Error *error) {
+    Source source, merges;
+    switch (tokenizer->type) {
+    case TOKENIZER_TYPE_GPT2_BPE:
+        return find_source(tokenizer, paths, VOCAB_JSON, &source, error) &&
+               find_source(tokenizer, paths, MERGES_TXT, &merges, error) &&
+               read_gpt2_files(tokenizer, source, merges, error);
+    case TOKENIZER_TYPE_HF:
+    case TOKENIZER_TYPE_HF_GPT2:
+        return find_source(tokenizer, paths, TOKENIZER_JSON, &source, error) &&
+               read_hf(tokenizer, source, error);
+    case TOKENIZER_TYPE_SPM:
+        return find_source(tokenizer, paths, TOKENIZER_MODEL, &source, error) &&
+               read_spm(tokenizer, source, error);
+    case TOKENIZER_TYPE_TIKTOKEN:
+        return read_tiktoken(tokenizer, paths, error);
+    default:
+        return make_char_level(tokenizer, error);
+    }
+}
+
+// Leaves `id` alone if the settings name no such token.
+static bool find_named(const Tokenizer *tokenizer, const json_t *settings, const char *key,
+                       int32_t *id, Error *error) {
+    Slice name = slice_of_json(json_object_get(settings, key));
+    return !name.data || (*id = vocabulary_find(&tokenizer->vocabulary, name)) != NO_TOKEN ||
+           fail_input(error, "its %s, \"%.*s\", is not in the vocabulary", key, SLICE_SHOWN(name));
+}
+
+// GPT-NeoX's token comes first, then the one that the format itself has, then the usual names.
+static int32_t find_usual_eod(const Tokenizer *tokenizer) {
+    static const char *const names[] = {END_OF_TEXT, "</s>", "<|end_of_text|>", "<eos>"};
+    int32_t id = NO_TOKEN;
+    for (size_t i = 0; id == NO_TOKEN && i < COUNT_OF(names); i++) {
+        id = vocabulary_find(&tokenizer->vocabulary, slice_of(names[i]));
+        id = id == NO_TOKEN ? tokenizer->eod : id;
+    }
+    return id;
+}
+
+static bool apply_settings(Tokenizer *tokenizer, const json_t *settings, Error *error) {
+    tokenizer->eod = find_usual_eod(tokenizer);
+    if (tokenizer->before.count > 0)
+        tokenizer->bos = tokenizer->before.ids[0];
+    if (!find_named(tokenizer, settings, "eos_token", &tokenizer->eod, error) ||
+        !find_named(tokenizer, settings, "bos_token", &tokenizer->bos, error))
+        return false;
+    if (tokenizer->bos == NO_TOKEN)
+        tokenizer->bos = tokenizer->eod;
+    if (tokenizer->type != TOKENIZER_TYPE_SPM) // the others' own files say what the frame is
+        return true;
+    return (!json_is_true(json_object_get(settings, "add_bos_token")) ||
+            tokens_append(&tokenizer->before, &tokenizer->bos, 1, error)) &&
+           (!json_is_true(json_object_get(settings, "add_eos_token")) ||
+            tokens_append(&tokenizer->after, &tokenizer->eod, 1, error));
+}
+
+bool tokenizer_finish(Tokenizer *tokenizer, const json_t *paths, Error *error) {
+    json_t *settings = tokenizer_settings(tokenizer);
+    bool ok = apply_settings(tokenizer, settings, error);
+    json_decref(settings);
+    if (!ok)
+        return fail_within(error, "%s", path_of(paths, SETTINGS_JSON));
+    if (tokenizer->eod == NO_TOKEN)
+        return fail_input(error,
+                          "%s has no " END_OF_TEXT " or </s> to end documents; name the token that "
+                          "does in a " SETTINGS_JSON " beside it, as {\"eos_token\": \"...\"}",
+                          path_of(paths, tokenizer->type == TOKENIZER_TYPE_SPM ? TOKENIZER_MODEL
+                                                                               : TOKENIZER_JSON));
+    cuts_prepare(tokenizer);
+    return true;
+}
+
+json_t *tokenizer_to_json(const Tokenizer *tokenizer) {
+    return json_pack("{ss so}", "type", tokenizer_type(tokenizer), "files",
+                     json_deep_copy(tokenizer->files));
+}
+
+Tokenizer *tokenizer_from_json(const json_t *json, Error *error) {
+    const char *name = json_string_value(json_object_get(json, "type"));
+    TokenizerType type;
+    if (!tokenizer_find_type(name ? name : "", &type, error))
+        return NULL;
+    Tokenizer *tokenizer = tokenizer_new(type);
+    json_object_update_new(tokenizer->files, json_deep_copy(json_object_get(json, "files")));
+    if (tokenizer_read_files(tokenizer, NULL, error) && tokenizer_finish(tokenizer, NULL, error))
+        return tokenizer;
+    tokenizer_free(tokenizer);
+    return NULL;
+}
+
 const char *tokenizer_type(const Tokenizer *tokenizer) {
-    return tokenizer->type;
+    return tokenizer_type_name(tokenizer->type);
 }
 
 int32_t tokenizer_size(const Tokenizer *tokenizer) {
-    return bpe_size(tokenizer->bpe);
+    return tokenizer->vocabulary.size;
 }
 
 int32_t tokenizer_eod(const Tokenizer *tokenizer) {
     return tokenizer->eod;
 }
 
-void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *text) {
-    text_append(text, "", 0); // so that `data` exists even for no ids
-    for (int64_t i = 0; i < count; i++) {
-        if (ids[i] >= 0 && ids[i] < tokenizer_size(tokenizer))
-            bpe_append_bytes(tokenizer->bpe, ids[i], text);
-        else
-            text_printf(text, "<|%d|>", ids[i]);
-    }
-}
-
-size_t tokenizer_last_cut(const Tokenizer *tokenizer, const char *text, size_t length) {
-    (void)tokenizer; // all types split words alike
-    return splitter_last_cut(text, length);
-}
-
-json_t *tokenizer_to_json(const Tokenizer *tokenizer) {
-    return json_pack("{ss so}", "type", tokenizer->type, "files", json_deep_copy(tokenizer->files));
-}
-
-Tokenizer *tokenizer_from_json(const json_t *json, Error *error) {
-    const char *type_name = json_string_value(json_object_get(json, "type"));
-    const Type *type = find_type(type_name ? type_name : "", error);
-    if (!type)
-        return NULL;
-    Source sources[FILE_KEY_COUNT] = {{0}};
-    for (int i = 0; i < FILE_KEY_COUNT; i++) {
-        const char *name = type->file_names[i];
-        if (!name)
-            continue;
-        const json_t *text = json_object_get(json_object_get(json, "files"), name);
-        if (!json_is_string(text)) {
-            error_set(error, ERROR_INPUT, "the stored tokenizer lacks its %s", name);
-            return NULL;
-        }
-        sources[i] = (Source){name, json_string_value(text)};
-    }
-    return build(type, sources, error);
-}
-
-Tokenizer *tokenizer_from_folder(const char *folder, Error *error) {
-    char *vocab_file = string_format("%s/vocab.json", folder);
-    char *merge_file = string_format("%s/merges.txt", folder);
-    Tokenizer *tokenizer = tokenizer_load(types[0].name, vocab_file, merge_file, error);
-    free(vocab_file);
-    free(merge_file);
-    return tokenizer;
-}
-
 int32_t tokenizer_bos(const Tokenizer *tokenizer) {
-    return tokenizer->eod;
+    return tokenizer->bos;
 }
 
 TokenFrame tokenizer_frame(const Tokenizer *tokenizer) {
-    (void)tokenizer;
-    return (TokenFrame){0};
-}
-
-void decoder_append(Decoder *decoder, int32_t id, Text *text) {
-    tokenizer_decode(decoder->tokenizer, &id, 1, text);
-    decoder->started = true;
+    return (TokenFrame){tokenizer->before.ids, tokenizer->after.ids, tokenizer->before.count,
+                        tokenizer->after.count};
 }

@@ -1,66 +1,203 @@
 #include "tokenizer/word_cache.h"
 
 #include <stdlib.h>
-#include <string.h>
+#include <sys/mman.h>
 #include <xxhash.h>
 
 #include "base/memory.h"
 
-typedef struct {
-    uint8_t length; // 0 in an unused entry
-    uint8_t id_count;
-    char word[WORD_CACHE_LONGEST_WORD];
-    int32_t ids[WORD_CACHE_MOST_IDS];
-} Entry;
-
-struct WordCache {
-    Entry *entries; // [set_count, WORD_CACHE_WAYS], the latest used first
-    size_t set_count;
+enum {
+    SHORT_WORD = 15,
+    SHORT_IDS = 4,
+    LONG_WORD = 46,
+    LONG_IDS = 20,
+    LONG_SHARE = 4, // the long entries have one in this many bytes
+    LENGTH_SHIFT = 56,
+    COUNT_SHIFT = 60,
+    HUGE_PAGE = 2 << 20,
 };
 
-WordCache *word_cache_new(size_t set_count) {
+// A short word's bytes, zero-filled, and in the last byte its length. In an entry that byte also
+// has the number of ids, in its upper half.
+typedef struct {
+    uint64_t low, high;
+} Key;
+
+typedef struct {
+    Key key;
+    int32_t ids[SHORT_IDS];
+} ShortEntry;
+
+typedef struct {
+    uint8_t length, id_count;
+    char word[LONG_WORD];
+    int32_t ids[LONG_IDS];
+} LongEntry;
+
+// In both, the first entry is the more recently used, and an unused one has a length of 0.
+typedef ShortEntry ShortSet[2];
+typedef LongEntry LongSet[2];
+
+struct WordCache {
+    const Bpe *bpe;
+    ShortSet *short_sets;
+    LongSet *long_sets;
+    uint64_t short_count, long_count;
+    void *mapping;
+    size_t mapping_size;
+    Key masks[SHORT_WORD + 2]; // by length; the last stands for all that are longer
+    int64_t words, misses;
+};
+
+WordCache *word_cache_new(const Bpe *bpe, size_t bytes, Error *error) {
+    size_t long_count = (size_t)max_i64(1, (int64_t)(bytes / LONG_SHARE / sizeof(LongSet)));
+    size_t short_bytes = bytes - bytes / LONG_SHARE;
+    size_t short_count =
+        (size_t)min_i64(max_i64(1, (int64_t)(short_bytes / sizeof(ShortSet))), UINT32_MAX);
+    size_t size = short_count * sizeof(ShortSet) + long_count * sizeof(LongSet);
+    char *mapping =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) {
+        error_set(error, ERROR_RUN, "not enough memory for a word cache of %s",
+                  label_bytes((double)size).text);
+        return NULL;
+    }
+    // Lookups land anywhere, so with small pages most would miss the TLB.
+    char *start = mapping + -(uintptr_t)mapping % HUGE_PAGE;
+    madvise(start, size, MADV_HUGEPAGE);
+
     WordCache *cache = memory_new(1, sizeof *cache);
-    *cache = (WordCache){memory_new(set_count * WORD_CACHE_WAYS, sizeof(Entry)), set_count};
+    *cache = (WordCache){bpe,
+                         (ShortSet *)start,
+                         (LongSet *)(start + short_count * sizeof(ShortSet)),
+                         short_count,
+                         long_count,
+                         mapping,
+                         size + HUGE_PAGE};
+    for (size_t length = 0; length <= SHORT_WORD; length++)
+        memset(&cache->masks[length], 0xFF, length);
     return cache;
 }
 
 void word_cache_free(WordCache *cache) {
-    free(cache->entries);
+    if (cache)
+        munmap(cache->mapping, cache->mapping_size);
     free(cache);
 }
 
-static Entry *find_set(WordCache *cache, const char *word, size_t length) {
-    return cache->entries + (XXH3_64bits(word, length) & (cache->set_count - 1)) * WORD_CACHE_WAYS;
+int64_t word_cache_words(const WordCache *cache) {
+    return cache->words;
 }
 
-// Puts `entry` first, in place of the one at `way`.
-static void put_first(Entry *set, size_t way, Entry entry) {
-    memmove(set + 1, set, way * sizeof *set);
-    set[0] = entry;
+int64_t word_cache_misses(const WordCache *cache) {
+    return cache->misses;
 }
 
-size_t word_cache_find(WordCache *cache, const char *word, size_t length, int32_t *ids) {
-    if (length > WORD_CACHE_LONGEST_WORD)
-        return 0;
-    Entry *set = find_set(cache, word, length);
-    for (size_t way = 0; way < WORD_CACHE_WAYS; way++) {
-        if (set[way].length != length || memcmp(set[way].word, word, length) != 0)
+// All longer words get one key, which has a bit of the count set and so matches no entry.
+static inline Key key_of(const WordCache *cache, Slice word) {
+    uint64_t length = word.length <= SHORT_WORD ? word.length : SHORT_WORD + 1;
+    Key key;
+    memcpy(&key, word.data, sizeof key);
+    return (Key){key.low & cache->masks[length].low,
+                 (key.high & cache->masks[length].high) | length << LENGTH_SHIFT};
+}
+
+static inline size_t pick_set(uint64_t hash, uint64_t count) {
+    return (hash >> 32) * count >> 32;
+}
+
+static inline uint64_t hash_of(Key key) {
+    return (key.low ^ key.low >> 29 ^ key.high * 0xC2B2AE3D27D4EB4Fu) * 0x9E3779B97F4A7C15u;
+}
+
+static inline bool holds(const ShortEntry *entry, Key key) {
+    uint64_t without_count = entry->key.high & (UINT64_MAX >> (64 - COUNT_SHIFT));
+    return ((entry->key.low ^ key.low) | (without_count ^ key.high)) == 0;
+}
+
+static inline size_t copy_ids(const ShortEntry *entry, int32_t *ids) {
+    memcpy(ids, entry->ids, sizeof entry->ids);
+    return entry->key.high >> COUNT_SHIFT;
+}
+
+static bool find_long(LongEntry *set, Slice word, int32_t *ids, size_t *count) {
+    for (int way = 0; way < 2; way++) {
+        if (set[way].length != word.length || memcmp(set[way].word, word.data, word.length) != 0)
             continue;
-        if (way > 0)
-            put_first(set, way, set[way]);
-        for (size_t i = 0; i < set->id_count; i++)
-            ids[i] = set->ids[i];
-        return set->id_count;
+        if (way == 1) {
+            LongEntry found = set[1];
+            set[1] = set[0];
+            set[0] = found;
+        }
+        memcpy(ids, set->ids, sizeof set->ids);
+        *count = set->id_count;
+        return true;
     }
-    return 0;
+    return false;
 }
 
-void word_cache_add(WordCache *cache, const char *word, size_t length, const int32_t *ids,
-                    size_t count) {
-    if (length > WORD_CACHE_LONGEST_WORD || count > WORD_CACHE_MOST_IDS)
-        return;
-    Entry entry = {(uint8_t)length, (uint8_t)count};
-    memcpy(entry.word, word, length);
-    memcpy(entry.ids, ids, count * sizeof *ids);
-    put_first(find_set(cache, word, length), WORD_CACHE_WAYS - 1, entry);
+static void add_long(LongEntry *set, Slice word, const int32_t *ids, size_t count) {
+    set[1] = set[0];
+    set->length = (uint8_t)word.length;
+    set->id_count = (uint8_t)count;
+    memcpy(set->word, word.data, sizeof set->word);
+    memcpy(set->ids, ids, sizeof set->ids);
+}
+
+// For a word that is not the first entry of its short set.
+static __attribute__((noinline)) bool encode_slowly(WordCache *cache, ShortEntry *set, Slice word,
+                                                    int32_t *ids, size_t *count, Error *error) {
+    ShortEntry entry = {key_of(cache, word)};
+    if (holds(&set[1], entry.key)) {
+        entry = set[1];
+        *count = copy_ids(&entry, ids);
+    } else {
+        LongEntry *long_set = NULL;
+        if (word.length > SHORT_IDS && word.length <= LONG_WORD) {
+            uint64_t hash = XXH3_64bits(word.data, word.length);
+            long_set = cache->long_sets[pick_set(hash, cache->long_count)];
+            if (find_long(long_set, word, ids, count))
+                return true;
+        }
+        cache->misses++;
+        if (!bpe_encode_word(cache->bpe, word, ids, count, error))
+            return false;
+        if (word.length > SHORT_WORD || *count > SHORT_IDS) {
+            if (long_set && *count <= LONG_IDS)
+                add_long(long_set, word, ids, *count);
+            return true;
+        }
+        entry.key.high |= (uint64_t)*count << COUNT_SHIFT;
+        memcpy(entry.ids, ids, sizeof entry.ids);
+    }
+    set[1] = set[0];
+    set[0] = entry;
+    return true;
+}
+
+// The first pass asks memory for all the sets, so that the second seldom waits for one.
+bool word_cache_encode(WordCache *cache, const WordBatch *words, int32_t *ids, size_t *count,
+                       Error *error) {
+    Key keys[WORD_BATCH_CAPACITY];
+    ShortEntry *sets[WORD_BATCH_CAPACITY];
+    size_t word_count = words->count;
+    for (size_t i = 0; i < word_count; i++) {
+        keys[i] = key_of(cache, word_batch_get(words, i));
+        sets[i] = cache->short_sets[pick_set(hash_of(keys[i]), cache->short_count)];
+        __builtin_prefetch(sets[i]);
+    }
+    int32_t *next = ids;
+    for (size_t i = 0; i < word_count; i++) {
+        if (__builtin_expect(holds(sets[i], keys[i]), true)) {
+            next += copy_ids(sets[i], next);
+            continue;
+        }
+        size_t id_count;
+        if (!encode_slowly(cache, sets[i], word_batch_get(words, i), next, &id_count, error))
+            return false;
+        next += id_count;
+    }
+    cache->words += (int64_t)word_count;
+    *count += (size_t)(next - ids);
+    return true;
 }

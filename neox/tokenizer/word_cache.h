@@ -1,29 +1,28 @@
-// The ids of recently seen words, in a flat table of fixed size. For one thread.
+// Words to ids, remembering the recent ones in flat tables of a fixed size. For one thread.
 //
-// A word's hash picks a set of a few entries, which is kept in order of use; a new word pushes out
-// the set's least recently used. A word too long for an entry is not kept.
+// A word's hash picks a set of two entries, which is kept in order of use; a new word pushes out
+// the less recently used. Nearly all words fit the short entries, of which a set is one cache line.
+// The rest have longer entries, and a word too long even for those is merged every time.
 #ifndef NEOX_TOKENIZER_WORD_CACHE_H
 #define NEOX_TOKENIZER_WORD_CACHE_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "tokenizer/bpe.h"
+#include "tokenizer/words.h"
 
 enum {
-    WORD_CACHE_WAYS = 4, // entries in a set, of 64 bytes each
-    WORD_CACHE_LONGEST_WORD = 30,
-    WORD_CACHE_MOST_IDS = 8,
+    WORD_CACHE_SLACK = 32 // ids that may be overwritten past those that count
 };
 
 typedef struct WordCache WordCache;
 
-WordCache *word_cache_new(size_t set_count); // a power of two
-void word_cache_free(WordCache *cache);
+WordCache *word_cache_new(const Bpe *bpe, size_t bytes, Error *error); // one set of each at least
+void word_cache_free(WordCache *cache);                                // harmless on NULL
 
-// Copies out the ids of a word and returns their number, or 0 if the word is not there.
-size_t word_cache_find(WordCache *cache, const char *word, size_t length, int32_t *ids);
+// Writes the words' ids, at most one a byte, and adds their number to `count`.
+bool word_cache_encode(WordCache *cache, const WordBatch *words, int32_t *ids, size_t *count,
+                       Error *error);
 
-// For a word that was not found.
-void word_cache_add(WordCache *cache, const char *word, size_t length, const int32_t *ids,
-                    size_t count);
+int64_t word_cache_words(const WordCache *cache);
+int64_t word_cache_misses(const WordCache *cache);
 
 #endif

@@ -3,16 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tokenizer/bpe.h"
 #include "tokenizer/tokenizer.h"
-#include "tokenizer/word_cache.h"
+#include "tokenizer/vocabulary.h"
 
 // The bytes, then "<|endoftext|>" and " a".
 static json_t *small_tokenizer_json(void) {
     json_t *vocabulary = json_pack("{si si}", "<|endoftext|>", 256, "Ġa", 257);
     for (int byte = 0; byte < 256; byte++) {
         Text spelling = {0};
-        bpe_spell_byte((uint8_t)byte, &spelling);
+        spell_bytes((Slice){&(char){(char)byte}, 1}, &spelling);
         json_object_set_new(vocabulary, spelling.data, json_integer(byte));
         text_free(&spelling);
     }
@@ -76,25 +75,32 @@ UNIT_TEST(text_is_cut_only_after_a_whole_visible_character) {
     tokenizer_free(tokenizer);
 }
 
-UNIT_TEST(the_cache_forgets_the_least_recently_used_word) {
-    WordCache *cache = word_cache_new(1);
-    const char *letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJ";
-    int32_t ids[WORD_CACHE_MOST_IDS + 1] = {0};
-    for (int32_t i = 0; i < WORD_CACHE_WAYS; i++)
-        word_cache_add(cache, letters + i, 1, &i, 1);
-    assert_int_equal(word_cache_find(cache, "a", 1, ids), 1);
-    word_cache_add(cache, "ab", 2, (int32_t[]){7, 8}, 2);
-    word_cache_add(cache, letters, WORD_CACHE_LONGEST_WORD + 1, ids, 1);
-    word_cache_add(cache, "many", 4, ids, WORD_CACHE_MOST_IDS + 1);
+static int64_t hits_in(const Tokenizer *tokenizer, size_t cache_bytes, const char *text) {
+    Error error;
+    Encoder *encoder = encoder_with_cache(tokenizer, cache_bytes, &error);
+    Tokens tokens = {0};
+    assert_true(encoder_encode(encoder, text, strlen(text), &tokens, &error));
+    assert_int_equal(tokens.count, strlen(text));
+    for (size_t i = 0; i < tokens.count; i++)
+        assert_int_equal(tokens.ids[i], text[i]);
+    EncoderStatistics statistics = encoder_statistics(encoder);
+    assert_int_equal(statistics.words, bytes_count(text, strlen(text), ' '));
+    free(tokens.ids);
+    encoder_free(encoder);
+    return statistics.cache_hits;
+}
 
-    assert_int_equal(word_cache_find(cache, "b", 1, ids), 0);
-    assert_int_equal(word_cache_find(cache, "many", 4, ids), 0);
-    assert_int_equal(word_cache_find(cache, "a", 1, ids), 1);
-    assert_int_equal(word_cache_find(cache, "ab", 2, ids), 2);
-    assert_int_equal(ids[1], 8);
-    assert_int_equal(word_cache_find(cache, "c", 1, ids), 1);
-    assert_int_equal(ids[0], 2);
-    word_cache_free(cache);
+UNIT_TEST(the_cache_forgets_the_least_recently_used_word) {
+    Error error;
+    Tokenizer *tokenizer = tokenizer_load("CharLevelTokenizer", NULL, NULL, &error);
+    // The smallest cache holds two short words and two long ones.
+    assert_int_equal(hits_in(tokenizer, 0, " a b a c a"), 2);
+    assert_int_equal(hits_in(tokenizer, 0, " a b a c b"), 1);
+    assert_int_equal(hits_in(tokenizer, 0, " first second first third first"), 2);
+    assert_int_equal(hits_in(tokenizer, 0, " first second first third second"), 1);
+    assert_int_equal(hits_in(tokenizer, 1 << 20, " a b a c b first second third first"), 3);
+    assert_int_equal(hits_in(tokenizer, 0, " hastoomanyidstobekept hastoomanyidstobekept"), 0);
+    tokenizer_free(tokenizer);
 }
 
 int main(void) {

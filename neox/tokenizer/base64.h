@@ -1,0 +1,11 @@
+// Base64, with padding.
+#ifndef NEOX_TOKENIZER_BASE64_H
+#define NEOX_TOKENIZER_BASE64_H
+
+#include "tokenizer/bytes.h"
+
+// Both append.
+void base64_encode(Slice bytes, Text *text);
+bool base64_decode(Slice text, Text *bytes);
+
+#endif

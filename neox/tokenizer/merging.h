@@ -1,0 +1,25 @@
+// Applying a Bpe's merges to a row of symbols.
+#ifndef NEOX_TOKENIZER_MERGING_H
+#define NEOX_TOKENIZER_MERGING_H
+
+#include "tokenizer/bpe.h"
+
+enum {
+    NO_RANK = (1 << 24) - 1 // that of a free slot; every merge's is lower
+};
+
+// The slot that holds the pair's merge, or the free one where it belongs.
+static inline Merge *merge_slot(const Bpe *bpe, int32_t left, int32_t right) {
+    uint64_t pair = (uint64_t)(uint32_t)left << 32 | (uint32_t)right;
+    size_t last = ((size_t)1 << bpe->slot_bits) - 1;
+    for (size_t i = pair * 0x9E3779B97F4A7C15u >> (64 - bpe->slot_bits);; i = (i + 1) & last) {
+        Merge *slot = &bpe->slots[i];
+        if ((slot->rank == NO_RANK) | ((slot->left == left) & (slot->right == right)))
+            return slot;
+    }
+}
+
+// Merges in place, and lowers `count`.
+bool merge_symbols(const Bpe *bpe, int32_t *symbols, size_t *count, Error *error);
+
+#endif
