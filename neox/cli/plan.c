@@ -21,6 +21,7 @@ enum {
 };
 
 #define USUAL_GPU_BYTES (INT64_C(80) << 30)
+#define MOST_PARAMETERS INT64_C(10000000000000)
 
 // G is 2^30 however it is spelled, as it is in a GPU's name.
 static bool flag_size(const Arguments *arguments, const char *name, int64_t *size, Error *error) {
@@ -97,6 +98,18 @@ static void complete_cluster(Plan *plan, int64_t ranks) {
                               json_string("num_gpus, which is not set, is 8 on each machine"));
 }
 
+// Rehearsing takes time in proportion to an offloaded model's size.
+static bool measure_model(Plan *plan, Error *error) {
+    plan->model = forecast_model(plan->config);
+    return plan->model.parameters <= MOST_PARAMETERS ||
+           fail_input(error,
+                      "the model has %s parameters, and a plan takes up to 10 trillion; lower "
+                      "num_layers (%s) or hidden_size (%s)",
+                      label_count(plan->model.parameters).text,
+                      config_where(plan->config, "num_layers"),
+                      config_where(plan->config, "hidden_size"));
+}
+
 static void print(const Plan *plan, bool as_json) {
     if (as_json) {
         json_t *object = plan_to_json(plan);
@@ -120,10 +133,10 @@ static bool run(const Arguments *arguments, Error *error) {
         !load(arguments, ranks, &config, error))
         return false;
     plan.assumed = json_array();
-    bool ok = assumptions_make(&config, &plan.data, plan.assumed, error);
+    bool ok =
+        assumptions_make(&config, &plan.data, plan.assumed, error) && measure_model(&plan, error);
     if (ok) {
         complete_cluster(&plan, ranks);
-        plan.model = forecast_model(&config);
         plan.forecast = forecast_run(&config, &plan.cluster, INT64_MAX);
         if (plan.searched_ranks)
             plan.layouts = layout_search(&config, plan.searched_ranks, &plan.cluster);

@@ -86,16 +86,6 @@ static Traffic traffic_of(GroupKind group) {
     return group == GROUP_PIPELINE || group == GROUP_ENDS ? TRAFFIC_PIPELINE : TRAFFIC_DATA;
 }
 
-// How many consecutive ranks a group is spread over.
-static int64_t reach_of(const Comm *comm, GroupKind group) {
-    const Group *groups = comm->groups;
-    if (group == GROUP_TENSOR || group == GROUP_SHARDS)
-        return groups[GROUP_TENSOR].size *
-               (int64_t)(group == GROUP_SHARDS ? groups[group].size : 1);
-    return groups[GROUP_WORLD].size /
-           (traffic_of(group) == TRAFFIC_DATA ? groups[GROUP_PIPELINE].size : 1);
-}
-
 static Cost cost_so_far(const Rehearsal *rehearsal, const Cluster *cluster) {
     PaperWork work = rehearsal->paper.work;
     bool is_fp32 = rehearsal->engine.model.settings.precision == DTYPE_F32;
@@ -103,7 +93,8 @@ static Cost cost_so_far(const Rehearsal *rehearsal, const Cluster *cluster) {
                  work.memory_bytes / nominal.memory + work.host_bytes / nominal.host +
                  work.operations * nominal.launch};
     for (GroupKind group = GROUP_WORLD + 1; group < GROUP_COUNT; group++) {
-        bool is_near = reach_of(&rehearsal->comm, group) <= cluster->ranks_per_machine;
+        Group members = rehearsal->comm.groups[group];
+        bool is_near = (int64_t)(members.size - 1) * members.stride < cluster->ranks_per_machine;
         double bytes = rehearsal->tally.bytes[group];
         double seconds = bytes / (is_near ? nominal.near : nominal.far) +
                          rehearsal->tally.messages[group] * nominal.message;

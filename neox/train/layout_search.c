@@ -9,7 +9,8 @@
 
 enum {
     MOST_CHUNKS = 4,
-    MOST_MICRO_TOKENS = 1 << 20
+    MOST_MICRO_TOKENS = 1 << 20,
+    LEAST_BYTES_PER_PARAMETER = 6, // a 16-bit weight and its gradient
 };
 
 // Ways to divide the state among data ranks, from the least traffic to the least memory.
@@ -127,6 +128,8 @@ static int by_time(const void *first, const void *second) {
 
 Candidates layout_search(const Config *config, int64_t ranks, const Cluster *cluster) {
     Candidates found = {memory_new(0, sizeof(Candidate))};
+    double least_bytes = (double)forecast_model(config).parameters * LEAST_BYTES_PER_PARAMETER;
+    bool hopeless = least_bytes > (double)ranks * (double)cluster->rank_bytes;
     Config trial = *config;
     trial.parallel.global_num_gpus = ranks;
     trial.parallel.num_gpus = min_i64(trial.parallel.num_gpus, ranks);
@@ -139,7 +142,7 @@ Candidates layout_search(const Config *config, int64_t ranks, const Cluster *clu
             found.any_divides = true;
             trial.parallel.model_parallel_size = tensor;
             trial.parallel.pipe_parallel_size = stages;
-            Candidate best = best_variant(trial, cluster);
+            Candidate best = hopeless ? (Candidate){0} : best_variant(trial, cluster);
             if (!is_found(&best))
                 continue;
             found.items = memory_resize(found.items, (size_t)found.count + 1, sizeof best);

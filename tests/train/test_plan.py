@@ -119,6 +119,12 @@ def test_a_size_that_is_none_is_refused(size):
     assert "such as 80G" in process.stderr
 
 
+def test_an_absurd_model_is_refused_at_once():
+    keys = settings({"hidden_size": 262144, "num_layers": 4096})
+    process = neox("plan", PYTHIA / "14M.yml", *keys, "--gpus", 8, status=2)
+    assert "up to 10 trillion" in process.stderr
+
+
 def test_a_bare_shape_is_enough(tmp_path):
     shape = {"num_layers": 2, "hidden_size": 8, "num_attention_heads": 2}
     (tmp_path / "shape.yml").write_text(json.dumps(shape | {"max_position_embeddings": 16}))
