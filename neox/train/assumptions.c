@@ -18,21 +18,23 @@ static void assume(json_t *assumed, char *sentence) {
 }
 
 typedef struct {
-    const char *type, *example;
     int64_t size;
+    const char *example;
 } UsualTokenizer;
 
 static UsualTokenizer usual_tokenizer(TokenizerType type) {
-    static const UsualTokenizer usual[] = {
-        {"GPT2BPETokenizer", "GPT-2", 50257},
-        {"HFTokenizer", "GPT-NeoX-20B and Pythia", 50277},
-        {"SPMTokenizer", "Llama", 32000},
-        {"TiktokenTokenizer", "cl100k_base", 100277},
-    };
-    for (size_t i = 0; i < COUNT_OF(usual); i++)
-        if (strcmp(usual[i].type, tokenizer_type_name(type)) == 0)
-            return usual[i];
-    return usual[0];
+    switch (type) {
+    case TOKENIZER_TYPE_HF:
+        return (UsualTokenizer){50277, "GPT-NeoX-20B and Pythia"};
+    case TOKENIZER_TYPE_HF_GPT2:
+        return (UsualTokenizer){50258, "GPT-2 with a padding token"};
+    case TOKENIZER_TYPE_SPM:
+        return (UsualTokenizer){32000, "Llama"};
+    case TOKENIZER_TYPE_TIKTOKEN:
+        return (UsualTokenizer){100277, "cl100k_base"};
+    default:
+        return (UsualTokenizer){50257, "GPT-2"};
+    }
 }
 
 static bool settle_vocabulary(Config *config, json_t *assumed, Error *error) {

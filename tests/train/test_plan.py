@@ -2,9 +2,10 @@
 
 import json
 import re
+import subprocess
 
 import pytest
-from harness import ROOT, neox
+from harness import NEOX, ROOT, neox, shared_data
 from layouts import layout
 
 PYTHIA = ROOT / "configs" / "pythia"
@@ -131,3 +132,17 @@ def test_a_bare_shape_is_enough(tmp_path):
     result = plan(tmp_path / "shape.yml", gradient_accumulation_steps=2**24)
     assert result["tokens_per_step"] == 2**28 and result["steps"] is None
     assert len(result["assumptions"]) == 3
+
+
+def test_gpt_neox_configs_are_planned():
+    folder = shared_data("gpt-neox-configs")
+    assert plan(folder / "pythia" / "70M.yml")["parameters"] == 70_426_624
+    llama = neox("plan", folder / "llama" / "7B.yml", folder / "llama" / "train_config.yml")
+    assert "MLP 11,008," in llama.stdout
+    assert plan(folder / "175B.yml", "--gpus", 64, "--gpu-memory", "80G")["layouts"]
+    planned = 0
+    for path in folder.rglob("*.yml"):
+        status = subprocess.run([NEOX, "config", path], capture_output=True).returncode
+        neox("plan", path, status=status)
+        planned += status == 0
+    assert planned > 40
