@@ -164,8 +164,7 @@ static void supply_finetuning_defaults(Draft *draft, const ModelConfig *parent) 
         longest -= parent->opt_pos_emb_offset;
     fall_back(draft, "seq_length", json_integer(min_i64(longest, LONGEST_DEFAULT_SAMPLE)));
     if (!has_value(draft, "train_epochs"))
-        if (!has_value(draft, "train_epochs"))
-            fall_back(draft, "train_iters", json_integer(1000));
+        fall_back(draft, "train_iters", json_integer(1000));
     fall_back(draft, "optimizer.params.lr", json_real(5e-5));
     if (!has_value(draft, "train_batch_size") &&
         !has_value(draft, "train_micro_batch_size_per_gpu")) {
