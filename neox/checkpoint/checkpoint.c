@@ -10,6 +10,10 @@
 
 #define OPTIMIZER_PREFIX "optimizer."
 
+enum {
+    MOST_OPEN_FILES = 256 // a large job leaves more files than a process may have open
+};
+
 char *checkpoint_tensor_name(const char *parameter, StateKind kind) {
     static const char *const prefixes[STATE_KIND_COUNT] = {
         [STATE_WEIGHTS] = "",
@@ -35,9 +39,14 @@ bool checkpoint_open(Checkpoint *checkpoint, const char *folder, Error *error) {
     return ok;
 }
 
-void checkpoint_close(Checkpoint *checkpoint) {
+static void close_files(Checkpoint *checkpoint) {
     for (size_t i = 0; i < checkpoint->manifest.file_count; i++)
         safetensors_close(&checkpoint->files[i]);
+    checkpoint->open_count = 0;
+}
+
+void checkpoint_close(Checkpoint *checkpoint) {
+    close_files(checkpoint);
     manifest_free(&checkpoint->manifest);
     free(checkpoint->files);
     free(checkpoint->folder);
@@ -56,6 +65,9 @@ static bool open_piece(Checkpoint *checkpoint, const StoredTensor *tensor, Piece
                        OpenPiece *open, Error *error) {
     SafetensorsFile *file = &checkpoint->files[piece->file];
     if (!file->path) {
+        if (checkpoint->open_count == MOST_OPEN_FILES)
+            close_files(checkpoint);
+        checkpoint->open_count++;
         char *path =
             string_format("%s/%s", checkpoint->folder, checkpoint->manifest.files[piece->file]);
         bool opened = safetensors_open(file, path, error);

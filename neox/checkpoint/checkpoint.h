@@ -51,6 +51,7 @@ typedef struct {
     char *folder;
     Manifest manifest;      // its `record` has the step, config, tokenizer and trainer's state
     SafetensorsFile *files; // one for each of the manifest's, opened on first use
+    size_t open_count;
 } Checkpoint;
 
 // Reads and checks the manifest alone. `folder` is a global_stepN folder, from save_folder_resolve.

@@ -4,11 +4,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "checkpoint/json_walk.h"
 #include "checkpoint/listing.h"
 
 // A manifest opens with the checksum of all the bytes that follow that checksum's digits.
@@ -110,7 +112,8 @@ static bool parse_checksums(const json_t *json, Piece *piece, Error *error) {
     for (size_t i = 0; i < count; i++) {
         const char *digits = json_string_value(json_array_get(json, i));
         piece->blocks[i].checksum = digits ? strtoull(digits, NULL, 16) : 0;
-        if (!digits || strcmp(digits, checksum_label(piece->blocks[i].checksum).text) != 0)
+        if (!digits || strspn(digits, "0123456789abcdef") != CHECKSUM_DIGITS ||
+            digits[CHECKSUM_DIGITS])
             return fail_input(error, "a checksum is not %d hexadecimal digits", CHECKSUM_DIGITS);
     }
     return true;
@@ -184,25 +187,42 @@ static bool parse_tensor(Manifest *manifest, json_t *file_numbers, const json_t 
                                               shape_label(&tensor->shape).text);
 }
 
-static bool parse_tensors(Manifest *manifest, json_t *json, Error *error) {
-    manifest->tensors = memory_new(json_object_size(json), sizeof *manifest->tensors);
-    manifest->positions = json_object();
-    json_t *file_numbers = json_object(), *value;
-    const char *name;
-    bool ok = true;
-    json_object_foreach(json, name, value) {
+typedef struct {
+    Manifest *manifest;
+    json_t *members; // with an empty object in place of the tensors
+    json_t *file_numbers;
+    Error fault; // the first in a tensor, which matters only if the version and checksum are right
+} Reading;
+
+static bool read_tensor(void *context, FILE *stream, const char *name, Error *error) {
+    Reading *reading = context;
+    Manifest *manifest = reading->manifest;
+    json_t *json = json_walk_value(stream, error);
+    if (json && !reading->fault.kind) {
         size_t index = manifest->tensor_count++;
-        manifest->tensors[index].name = string_format("%s", name);
+        if ((index & (index - 1)) == 0) // full at each power of two
+            manifest->tensors =
+                memory_resize(manifest->tensors, 2 * index + 1, sizeof(StoredTensor));
+        StoredTensor *tensor = &manifest->tensors[index];
+        *tensor = (StoredTensor){string_format("%s", name)};
         json_object_set_new(manifest->positions, name, json_integer((json_int_t)index));
         if (!is_plain_name(name))
-            ok = fail_input(error, "the name of tensor %zu is not a plain name", index + 1);
-        else if (!parse_tensor(manifest, file_numbers, value, &manifest->tensors[index], error))
-            ok = fail_within(error, "%s", name);
-        if (!ok)
-            break;
+            error_set(&reading->fault, ERROR_INPUT, "the name of tensor %zu is not a plain name",
+                      index + 1);
+        else if (!parse_tensor(manifest, reading->file_numbers, json, tensor, &reading->fault))
+            error_prefix(&reading->fault, "%s", name);
     }
-    json_decref(file_numbers);
+    bool ok = json != NULL;
+    json_decref(json);
     return ok;
+}
+
+static bool read_member(void *context, FILE *stream, const char *key, Error *error) {
+    Reading *reading = context;
+    bool is_tensors = strcmp(key, "tensors") == 0 && json_walk_peek(stream) == '{';
+    json_t *value = is_tensors ? json_object() : json_walk_value(stream, error);
+    return json_object_set_new(reading->members, key, value) == 0 &&
+           (!is_tensors || json_walk_object(stream, read_tensor, reading, error));
 }
 
 static bool parse_members(Manifest *manifest, const json_t *json, Error *error) {
@@ -223,20 +243,28 @@ static bool parse_members(Manifest *manifest, const json_t *json, Error *error) 
         .tokenizer = json_is_null(tokenizer) ? NULL : json_incref(tokenizer),
         .trainer = json_incref(json_object_get(json, "trainer")),
     };
-    return parse_tensors(manifest, json_object_get(json, "tensors"), error);
+    return true;
 }
 
-static bool checksum_matches(const Text *text) {
-    return text->length >= BODY_OFFSET && string_starts_with(text->data, OPENING) &&
-           memcmp(text->data + DIGITS_OFFSET, body_checksum(text).text, CHECKSUM_DIGITS) == 0;
+static bool checksum_matches(FILE *stream) {
+    char opening[BODY_OFFSET + 1] = "", block[1 << 14];
+    rewind(stream);
+    if (fread(opening, 1, BODY_OFFSET, stream) < BODY_OFFSET ||
+        !string_starts_with(opening, OPENING))
+        return false;
+    XXH64_state_t *state = XXH64_createState();
+    XXH64_reset(state, 0);
+    while (!feof(stream) && !ferror(stream))
+        XXH64_update(state, block, fread(block, 1, sizeof block, stream));
+    Label checksum = checksum_label(XXH64_digest(state));
+    XXH64_freeState(state);
+    return strcmp(opening + DIGITS_OFFSET, checksum.text) == 0;
 }
 
-static bool parse(Manifest *manifest, const Text *text, const char *path, Error *error) {
-    json_error_t problem;
-    json_t *json =
-        json_loadb(text->data, text->length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
-    if (!json)
-        return fail_input(error, "%s is damaged: line %d: %s", path, problem.line, problem.text);
+static bool parse(Reading *reading, FILE *stream, const char *path, Error *error) {
+    const json_t *json = reading->members;
+    if (!json_walk_object(stream, read_member, reading, error))
+        return fail_within(error, "%s is damaged", path);
 
     // The version is looked at first, because a later one may be checksummed in another way.
     json_int_t version = json_integer_value(json_object_get(json, "format_version"));
@@ -248,22 +276,34 @@ static bool parse(Manifest *manifest, const Text *text, const char *path, Error 
                         path, version, MANIFEST_FORMAT_VERSION);
     else if (version < 1)
         ok = fail_input(error, "%s is not a checkpoint's manifest: it has no format_version", path);
-    else if (!checksum_matches(text))
+    else if (!checksum_matches(stream))
         ok =
             fail_input(error, "%s is damaged, or was edited: it does not match its checksum", path);
+    else if (reading->fault.kind)
+        ok = fail_input(error, "%s is damaged: %s", path, reading->fault.message);
     else
-        ok = parse_members(manifest, json, error) || fail_within(error, "%s is damaged", path);
-    json_decref(json);
+        ok = parse_members(reading->manifest, json, error) ||
+             fail_within(error, "%s is damaged", path);
     return ok;
 }
 
 bool manifest_read(Manifest *manifest, const char *path, Error *error) {
     *manifest = (Manifest){0};
-    Text text = {0};
-    bool ok = require_regular_file(path, error) &&
-              file_read(path, MANIFEST_SIZE_LIMIT, &text, error) &&
-              parse(manifest, &text, path, error);
-    text_free(&text);
+    struct stat status;
+    if (!require_regular_file(path, error))
+        return false;
+    if (stat(path, &status) == 0 && status.st_size > MANIFEST_SIZE_LIMIT)
+        return fail_input(error, "%s is damaged: it is larger than the limit of %s", path,
+                          label_bytes(MANIFEST_SIZE_LIMIT).text);
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
+    manifest->positions = json_object();
+    Reading reading = {manifest, json_object(), json_object()};
+    bool ok = parse(&reading, stream, path, error);
+    json_decref(reading.members);
+    json_decref(reading.file_numbers);
+    fclose(stream);
     if (!ok)
         manifest_free(manifest);
     return ok;
