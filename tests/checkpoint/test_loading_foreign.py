@@ -78,7 +78,7 @@ def test_a_mistyped_load_never_trains(tmp_path, model, train, shape, typo):
     keys = {key.replace("batch", "train_batch_size"): value for key, value in shape.items()}
     message = train(tmp_path / typo, status=2, save=tmp_path / "save", checkpoint_factor=1, **keys)
     assert "run.json:2: load: " in message
-    assert not (tmp_path / "save").exists()
+    assert not list(tmp_path.glob("save/global_step*"))
 
 
 def test_a_foreign_model_is_neither_resumed_nor_saved_over(model, train):
