@@ -4,6 +4,8 @@
 
 static bool work(const Arguments *arguments, Config *config, Error *error) {
     Words prompts = flag_words(arguments, "--prompt");
+    if (flag_given(arguments, "--sample-input-file"))
+        config->inference.text_gen_type = GENERATION_MODE_INPUT_FILE;
     return generate(config, prompts.items, prompts.count, error);
 }
 

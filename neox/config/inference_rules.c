@@ -8,13 +8,14 @@ bool config_has_held_out_data(const Config *config) {
            config->training.eval_iters > 0;
 }
 
-static void check_generation(Draft *draft) {
+static void check_generation(Draft *draft, ConfigPurpose purpose) {
     InferenceConfig *keys = &draft->config->inference;
     if (!is_given(draft, "text_gen_type") && keys->sample_input_file) {
         keys->text_gen_type = GENERATION_MODE_INPUT_FILE;
         mark_derived(draft, "text_gen_type", "sample_input_file");
     }
-    if (keys->text_gen_type == GENERATION_MODE_INPUT_FILE && !is_given(draft, "sample_input_file"))
+    if (purpose == CONFIG_FOR_GENERATE && keys->text_gen_type == GENERATION_MODE_INPUT_FILE &&
+        !is_given(draft, "sample_input_file"))
         draft_reject(draft, "text_gen_type", "name the file of prompts in sample_input_file");
 }
 
@@ -28,7 +29,7 @@ static bool is_for_both(const char *key) {
 
 void check_inference(Draft *draft, ConfigPurpose purpose) {
     const Config *config = draft->config;
-    check_generation(draft);
+    check_generation(draft, purpose);
     if (purpose == CONFIG_FOR_EVAL && !config_has_held_out_data(config) &&
         !is_given(draft, "eval_tasks") && is_valid(draft, "data_path"))
         draft_problem(draft,

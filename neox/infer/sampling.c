@@ -94,7 +94,11 @@ int64_t sampling_draw(const Sampling *sampling, const float *logits, int64_t cou
     int64_t winner = 0;
     for (int64_t i = count - filter(&ranking, sampling, temperature); i < count; i++) {
         int32_t id = ranking.ids[i];
-        double score = logits[id] - temperature * log(-log(random_uniform(key, id)));
+        // A draw below 0.99 makes noise below 4.7, which spares most ids the logarithms.
+        double draw = random_uniform(key, id);
+        if (draw < 0.99 && logits[id] + temperature * 4.7 < best)
+            continue;
+        double score = logits[id] - temperature * log(-log(draw));
         if (score > best) {
             best = score;
             winner = id;

@@ -52,7 +52,8 @@ def test_the_default_is_unconditional_samples_in_a_file(run, tmp_path):
 )
 def test_a_file_is_split_and_stripped(run, tmp_path, contents, end, prompts):
     (tmp_path / "it's.txt").write_bytes(contents)
-    neox("generate", run.config, "-i", "it's.txt", *settings({"prompt_end": end}), cwd=tmp_path)
+    keys = settings({"prompt_end": end, "text_gen_type": "unconditional"})
+    neox("generate", run.config, "-i", "it's.txt", *keys, cwd=tmp_path)
     assert [sample["context"] for sample in lines_of(tmp_path / "samples.txt")] == prompts
 
 

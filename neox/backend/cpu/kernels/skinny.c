@@ -4,7 +4,6 @@ enum {
     STREAMS = 4,     // rows of the weight that are read side by side
     TILE_TOKENS = 3, // with those, what fits in the registers
     TASK_FLOATS = 1 << 16,
-    FLOATS_AHEAD = 256,
 };
 
 typedef struct {
@@ -16,7 +15,6 @@ ALWAYS_INLINE void add_products(Vector sums[TILE_TOKENS][STREAMS], const Streams
                                 const float *input, int64_t width, int tokens, int64_t column,
                                 int64_t count) {
     UNROLLED for (int s = 0; s < STREAMS; s++) {
-        __builtin_prefetch(streams->weights[s] + column + FLOATS_AHEAD);
         Vector weight = load_some(streams->weights[s] + column, count);
         UNROLLED for (int t = 0; t < tokens; t++) {
             sums[t][s] += weight * load_some(input + t * width + column, count);
@@ -44,17 +42,19 @@ ALWAYS_INLINE void multiply_tile(const Linear *operation, const Streams *streams
     }
 }
 
-static int64_t outputs_per_task(Tensor weight) {
-    return round_up(divide_up(TASK_FLOATS, weight.columns), STREAMS);
-}
+typedef struct {
+    const Linear *operation;
+    int64_t outputs_per_task;
+} Work;
 
 // Each stream runs through its own part of the task's rows, so that it never jumps. Where the rows
 // run out, it repeats the last.
 static void multiply_rows(const void *context, int64_t task, int thread) {
     (void)thread;
-    const Linear *operation = context;
+    const Work *work = context;
+    const Linear *operation = work->operation;
     Tensor weight = operation->weight.value;
-    Range outputs = range_of(task, outputs_per_task(weight), weight.rows);
+    Range outputs = range_of(task, work->outputs_per_task, weight.rows);
     int64_t part = divide_up(outputs.count, STREAMS), tokens = operation->input.value.rows;
     for (int64_t i = 0; i < part; i++) {
         Streams streams;
@@ -72,7 +72,12 @@ static void multiply_rows(const void *context, int64_t task, int thread) {
     }
 }
 
+// No sum spans two tasks, so here the cut may depend on the threads: each gets as many tasks.
 void skinny_linear(Backend *backend, const Linear *operation) {
     Tensor weight = operation->weight.value;
-    run_tasks(backend, divide_up(weight.rows, outputs_per_task(weight)), multiply_rows, operation);
+    int64_t tasks = divide_up(tensor_elements(weight), TASK_FLOATS);
+    if (tasks > 1)
+        tasks = round_up(tasks, ((CpuBackend *)backend)->threads);
+    Work work = {operation, round_up(divide_up(weight.rows, tasks), STREAMS)};
+    run_tasks(backend, divide_up(weight.rows, work.outputs_per_task), multiply_rows, &work);
 }
