@@ -11,7 +11,7 @@ gpu-check:
 NVCC_OBJECTS := $(filter %.cu.o,$(OBJECTS))
 
 bundle:
-	@tools/packages.sh install $(PACKAGE_GROUPS)
+	@tools/packages.sh install $(PACKAGE_GROUPS) bundle
 	@+$(MAKE_QUIETLY) $(BUILD)/options $(NVCC_OBJECTS)
 	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/relocatable BUNDLE_OF=$(BUILD) ONEDNN=0 MPI=0 \
 	    $(BUILD)/relocatable/neox
@@ -22,8 +22,7 @@ ifdef BUNDLE_OF
 override LDFLAGS += -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
 
 # The shared libarchive brings 35 MB of XML and Unicode libraries, for formats that we do not read.
-LDLIBS := $(patsubst -larchive,-l:libarchive.a,$(LDLIBS)) -Wl,--as-needed \
-          $(filter-out -larchive,$(shell $(PKG_CONFIG) --static --libs libarchive))
+LDLIBS := $(patsubst -larchive,-l:libarchive.a,$(LDLIBS)) -lnettle -llzma -llz4 -lbz2 -lzstd -lz
 
 # The kernels are slow to compile and do not depend on ONEDNN, so the main build's are reused.
 $(NVCC_OBJECTS): $(BUILD)/%: $(BUNDLE_OF)/%

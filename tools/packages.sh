@@ -43,6 +43,10 @@ lint    clang-format     program  clang-format
 lint    clang-tidy       program  clang-tidy
 lint    libomp-dev       package  libomp-dev
 lint    shellcheck       program  shellcheck
+bundle  libbz2-dev       header   bzlib.h
+bundle  liblz4-dev       header   lz4.h
+bundle  liblzma-dev      header   lzma.h
+bundle  nettle-dev       header   nettle/aes.h
 fuzz    clang            program  clang
 fuzz    libclang-rt-dev  package  libclang-rt-dev
 fuzz    libomp-dev       package  libomp-dev
