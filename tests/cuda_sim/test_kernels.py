@@ -18,8 +18,9 @@ def test_every_operation_conforms_in_every_precision(reverse):
     assert report.endswith(" passed, 0 failed\n")
 
 
-def test_a_bias_is_added_apart_if_the_library_will_not_fuse_it():
-    arguments = ("selftest", "--device", "cuda", "--only", "linear")
+@pytest.mark.parametrize("cases", ["linear", "output_loss with a bias"])
+def test_a_bias_is_added_apart_if_the_library_will_not_fuse_it(cases):
+    arguments = ("selftest", "--device", "cuda", "--only", cases)
     neox(*arguments, env={"NEOX_SIM_NO_BIAS_EPILOGUE": "1"})
 
 

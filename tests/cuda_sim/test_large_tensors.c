@@ -188,6 +188,18 @@ UNIT_TEST(biases_of_giant_tensors) {
     compare_wide(biases, 5);
 }
 
+static void gate(Scene *scene) {
+    BiasActivation op = {NONLINEARITY_SILU, activation(scene, scene->columns)};
+    op.bias = parameter(scene, 1, 1);
+    op.output = activation(scene, scene->columns / 2);
+    cuda_bias_activation_forward(scene->backend, &op);
+    cuda_bias_activation_backward(scene->backend, &op);
+}
+
+UNIT_TEST(gate_on_giant_tensors) {
+    compare(gate, (1 << 21) + TAIL, TAIL, 1 << 12, 3);
+}
+
 static void column_sums(Scene *scene) {
     Tensor partial_sums = tall(scene, DTYPE_F32, scene->columns);
     cuda_add_column_sums(scene->backend, partial_sums,
@@ -223,6 +235,52 @@ static void attention(Scene *scene) {
 
 UNIT_TEST(attention_of_more_than_2_to_the_31_tokens) {
     compare(attention, (INT64_C(1) << 31) + TAIL, TAIL, 8, 3);
+}
+
+static void masked_attention(Scene *scene) {
+    int32_t starts[TAIL];
+    for (int i = 0; i < TAIL; i++)
+        starts[i] = i / 24 * 24;
+    Attention op = {two_heads(scene)};
+    op.output = activation(scene, scene->columns);
+    op.log_sum_exp = seeded(scene, DTYPE_F32, 2 * scene->rows / TAIL, 2, TAIL);
+    op.mask = (AttentionMask){20, holding(scene, DTYPE_I32, scene->rows, TAIL, starts)};
+    op.bias.slopes = seeded(scene, DTYPE_F32, 1, 1, 2);
+    op.bias.slope_scale = 1;
+    cuda_tiled_attention_forward(scene->backend, &op);
+    cuda_tiled_attention_backward(scene->backend, &op);
+}
+
+UNIT_TEST(masked_attention_of_more_than_2_to_the_31_tokens) {
+    compare(masked_attention, (INT64_C(1) << 31) + TAIL, TAIL, 8, 3);
+}
+
+static void shared_keys(Scene *scene) {
+    Heads qkv = {activation(scene, scene->columns), 2, scene->columns / 4, TAIL, 1};
+    Variable plain = activation(scene, 6 * qkv.head_size);
+    cuda_spread_keys(scene->backend, &qkv, plain.value);
+    cuda_collect_key_gradients(scene->backend, &qkv, plain.gradient);
+}
+
+UNIT_TEST(shared_keys_of_giant_tensors) {
+    compare(shared_keys, (1 << 22) + TAIL, TAIL, 1 << 10, 2);
+}
+
+// With one head, two blocks of the summing kernels take 32 tokens; the rest have sums of zero.
+static void head_norm(Scene *scene) {
+    HeadNorm op = {{activation(scene, 3 * scene->columns), 1, scene->columns, TAIL, 1}};
+    op.output = tall(scene, DTYPE_BF16, 3 * scene->columns);
+    op.gain = parameter(scene, 1, 1);
+    op.statistics = tall(scene, DTYPE_F32, 4);
+    op.epsilon = 1;
+    op.ranks = 1;
+    backend_clear(scene->backend, tensor_view(scene->backend->scratch, 0, TAIL, 4 * sizeof(float)));
+    cuda_head_norm_forward(scene->backend, &op);
+    cuda_head_norm_backward(scene->backend, &op);
+}
+
+UNIT_TEST(head_norm_of_giant_tensors) {
+    compare(head_norm, (1 << 23) + TAIL, TAIL, 1 << 9, 4);
 }
 
 static CrossEntropy ragged_logits(Scene *scene) {
@@ -294,9 +352,13 @@ int main(void) {
         cmocka_unit_test(embedding_of_a_giant_table),
         cmocka_unit_test(add_norm_of_giant_tensors),
         cmocka_unit_test(biases_of_giant_tensors),
+        cmocka_unit_test(gate_on_giant_tensors),
         cmocka_unit_test(column_sums_of_a_giant_tensor),
         cmocka_unit_test(rotary_of_more_than_2_to_the_32_threads),
         cmocka_unit_test(attention_of_more_than_2_to_the_31_tokens),
+        cmocka_unit_test(masked_attention_of_more_than_2_to_the_31_tokens),
+        cmocka_unit_test(shared_keys_of_giant_tensors),
+        cmocka_unit_test(head_norm_of_giant_tensors),
         cmocka_unit_test(cross_entropy_of_giant_logits),
         cmocka_unit_test(split_cross_entropy_of_giant_logits),
         cmocka_unit_test(accumulate_on_giant_tensors),

@@ -314,6 +314,11 @@ static void update(Trial *trial, const Sizes *sizes) {
     if (trial->precision != DTYPE_F32)
         op.working_copy = unwritten(trial, "working copy", 1, count);
     op.step = trial_tensor(trial, "step", DTYPE_F32, 1, 4, (double[]){0.5, 1.2, 2, 1 / loss_scale});
+    Tensor *runs[] = {&op.weights, &op.gradient, &op.first_moment, &op.second_moment,
+                      &op.working_copy};
+    for (size_t i = 0; i < COUNT_OF(runs); i++)
+        if (tensor_present(*runs[i]))
+            *runs[i] = tensor_view(*runs[i], sizes->first, 1, count - sizes->first);
     op.gradient_squares = scalar(trial, "squares", DTYPE_F64, overflows ? INFINITY : 3);
     RUN(trial, sum_squares, (&(SumSquares){op.gradient, op.gradient_squares}));
     RUN(trial, update, &op);
@@ -401,6 +406,8 @@ const ConformanceCase conformance_cases[] = {
     {"attention in large blocks", attention, 1, 330, .width = 8, .count = 1, .block_size = 80},
     {"attention with slopes", attention, 1, 131, .width = 8, .count = 3, .slopes = true},
     {"attention with a table", attention, 2, 131, .width = 8, .count = 2, .buckets = 9},
+    {"attention with a table, wide head", attention, 1, 20, .width = 72, .count = 1, .buckets = 3},
+    {"attention, long and sparse", attention, 1, 600, .width = 2, .count = 1, .block_size = 48},
     {"attention with everything", attention, 2, 140, .width = 12, .count = 4, .key_heads = 2,
      .window = 90, .documents = true, .block_size = 5, .layout_by_head = true, .slopes = true,
      .buckets = 5, .dropout = 0.25f},
@@ -431,6 +438,7 @@ const ConformanceCase conformance_cases[] = {
     {"adam, under the clip, loss scaled", update, .width = 256, .extra = 100, .range = 1024},
     {"adam with L2 decay, no clip", update, .width = 37, .range = 1, .bare = true},
     {"adam skips an overflow", update, .width = 100, .extra = 1, .range = INFINITY},
+    {"adam at an odd address", update, .width = 67, .first = 3, .range = 1},
     {"lion", update, .width = 301, .extra = 2, .range = 8, .rule = UPDATE_LION},
     {"sgd with momentum", update, .width = 256, .range = 1, .bare = true, .rule = UPDATE_SGD},
     {"sgd", update, .width = 37, .range = 1, .parameterless = true, .rule = UPDATE_SGD},
