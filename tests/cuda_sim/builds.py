@@ -1,14 +1,20 @@
 """The simulated build: what it has, and building it again with a bug put in on purpose."""
 
+import functools
 import os
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, neox
 
 needs_nccl = pytest.mark.skipif(
     not (BUILD / "lib/libnccl.so.2").exists(), reason="there is no nccl.h to build with"
 )
+
+
+@functools.cache
+def whole_selftest(reverse):
+    return neox("selftest", "--device", "cuda", env={"NEOX_SIM_REVERSE": reverse})
 
 
 def build_mutant(folder, file, old, new):

@@ -6,8 +6,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from cuda_sim.builds import whole_selftest
 from harness import neox
-from training import DROPOUT, assert_same_bits
+from training import DROPOUT, Run, assert_same_bits
 
 STEPS = 4
 SMALL = {"train_iters": STEPS, "eval_interval": 2, "eval_iters": 1, "seq_length": 24}
@@ -35,7 +36,7 @@ def assert_by_cudnn(log):
 
 
 def test_conformance():
-    process = neox("selftest", "--only", "attention")
+    process = whole_selftest("0")
     headings = re.findall(r"attention by (.*) \(errors", process.stdout)
     assert len(set(headings)) == len(headings) and sum("cuDNN" in h for h in headings) == 3
     # Of its cases, only these are not cuDNN's, and each pass says so.
@@ -107,6 +108,15 @@ def test_a_step_plans_and_allocates_nothing(new_run):
     assert more["cuDNN deterministic plan"] == more["allocation"] == 0
 
 
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory, toy_corpus):
+    """A run with dropout that asks for our own kernel."""
+    run = Run(tmp_path_factory.mktemp("ours"), toy_corpus, **GPU, **DROPOUT, cudnn_attention=False)
+    log = run.train()
+    assert OURS in log and excuses(log) == []
+    return run
+
+
 FALLBACKS = {
     "missing": ({"NEOX_SIM_HIDE": "cudnn"}, "warning", "cuDNN cannot be loaded.*LD_LIBRARY_PATH"),
     "old": (knobs(version=91300), "warning", "9.13.0 is too old; install 9.15.1 or newer"),
@@ -117,10 +127,8 @@ FALLBACKS = {
 
 
 @pytest.mark.parametrize(("env", "level", "reason"), FALLBACKS.values(), ids=FALLBACKS)
-def test_falling_back_is_said_once_and_is_whole(new_run, env, level, reason):
-    ours, fallen = new_run(**GPU, **DROPOUT, cudnn_attention=False), new_run(**GPU, **DROPOUT)
-    asked = ours.train()
-    assert OURS in asked and excuses(asked) == []
+def test_falling_back_is_said_once_and_is_whole(new_run, ours, env, level, reason):
+    fallen = new_run(**GPU, **DROPOUT)
     log = fallen.train(env=env)
     ((said_level, said),) = excuses(log)
     assert OURS in log and said_level == level and re.search(reason, said)
@@ -167,9 +175,8 @@ def test_the_check_catches_wrong_results(new_run, dropout, env, reason):
         (knobs(fail_run=2), "attention failed: CUDNN_STATUS_EXECUTION_FAILED"),
     ],
 )
-def test_a_failed_check_of_dropout_leaves_cudnn_to_evaluation(new_run, env, reason):
-    ours, fallen = new_run(**GPU, **DROPOUT, cudnn_attention=False), new_run(**GPU, **DROPOUT)
-    ours.train()
+def test_a_failed_check_of_dropout_leaves_cudnn_to_evaluation(new_run, ours, env, reason):
+    fallen = new_run(**GPU, **DROPOUT)
     log = fallen.train(env=env)
     ((level, said),) = excuses(log)
     assert level == "warning" and re.search(reason, said) and "attention partly by cuDNN" in log

@@ -4,12 +4,13 @@ import os
 import re
 
 import pytest
+from cuda_sim.builds import whole_selftest
 from harness import ROOT, neox
 
 
 @pytest.mark.parametrize("reverse", ["0", "1"])
 def test_every_operation_conforms_in_every_precision(reverse):
-    report = neox("selftest", "--device", "cuda", env={"NEOX_SIM_REVERSE": reverse}).stdout
+    report = whole_selftest(reverse).stdout
     assert {*re.findall(r"^Simulated GPU.* (\w+) \(errors", report, re.MULTILINE)} == {
         "float32",
         "bfloat16",
@@ -51,8 +52,11 @@ def test_no_kernel_spills_registers_or_uses_the_stack(compiled):
 
 
 def test_wide_accesses_are_not_split(compiled):
-    """A kernel may load one narrow value and store one, such as a token's target and its loss."""
+    """A kernel may load two narrow values, such as two norms' gains, and store one, such as a loss.
+
+    An access that is split makes eight, or four.
+    """
     kernels = re.findall(r"\.entry (\w*AccessI\w+?Li[48]E\w*)\((.*?)^}$", compiled[1], re.S | re.M)
     assert kernels
-    for narrow in (r"\bld\.global\.(nc\.)?\w16\b", r"\bst\.global\.\w(16|32)\b"):
-        assert [name for name, code in kernels if len(re.findall(narrow, code)) > 1] == []
+    for narrow, most in (r"\bld\.global\.(nc\.)?\w16\b", 2), (r"\bst\.global\.\w(16|32)\b", 1):
+        assert [name for name, code in kernels if len(re.findall(narrow, code)) > most] == []

@@ -8,9 +8,9 @@ from cuda_sim.builds import build_mutant
 
 
 def mutant_selftests(folder, file, old, new, cases):
-    """Builds neox with one change to `file`, and runs the cases in both thread orders."""
+    """Builds neox with one change to `file`, and runs the cases in each thread order in turn."""
     neox = build_mutant(folder, f"backend/cuda/{file}", old, new)
-    return [
+    return (
         subprocess.run(
             [neox, "selftest", "--device", "cuda", "--only", cases],
             env=os.environ | {"NEOX_SIM_REVERSE": reverse},
@@ -19,7 +19,7 @@ def mutant_selftests(folder, file, old, new, cases):
             text=True,
         )
         for reverse in "01"
-    ]
+    )
 
 
 MUTANTS = {
@@ -30,6 +30,10 @@ MUTANTS = {
     "a misaligned access": (
         ("kernels/rotary.cu", "pairs | op.qkv.head_size", "8", "rotary"),
         "misaligned address",
+    ),
+    "a key's gradient from one of its heads": (
+        ("kernels/shared_keys.cu", "sum.at[i] += gradient", "sum.at[i] = gradient", "shared keys"),
+        "`qkv gradient`",
     ),
     "a swapped transpose": (
         (

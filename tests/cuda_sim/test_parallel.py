@@ -122,7 +122,7 @@ def test_a_step_waits_once_and_never_allocates(new_run):
     step = {event: after[event] - before[event] for event in after if after[event] != before[event]}
     assert step.pop("synchronize") == step.pop("poll") == 1
     assert step.keys() == {"pinned copy", "kernel launch", "cuBLASLt product", "NCCL call"}
-    assert after["NCCL finalize"] == 4  # all of the groups but the tensor group, which is of one
+    assert after["NCCL finalize"] == 5  # all but the groups of tensor ranks and copies, of one each
 
 
 def test_without_num_gpus_each_gpu_gets_a_rank(new_run):

@@ -47,7 +47,7 @@ dim3 blockDim, gridDim;
 // The kernels' __shared__ variables, which shared_memory.ld gathers.
 extern char sim_shared_start[], sim_shared_end[];
 
-static Fiber fibers[MOST_THREADS], *running;
+static Fiber fibers[MOST_THREADS], *running, *last_lane;
 static Registers scheduler;
 static const Launch *launch;
 static uint64_t exchanged[WARP];
@@ -65,11 +65,21 @@ __attribute__((noipa)) static void switch_fibers(Registers from, Registers to) {
         jump(to);
 }
 
+static void resume(Fiber *fiber, Registers from) {
+    running = fiber;
+    threadIdx = fiber->index;
+    switch_fibers(from, fiber->registers);
+}
+
+// Each lane hands over to the next, and the last to the scheduler.
 static void wait_in(int state, const char *file, int line) {
     running->state = state;
     running->file = file;
     running->line = line;
-    switch_fibers(running->registers, scheduler);
+    if (running == last_lane)
+        switch_fibers(running->registers, scheduler);
+    else
+        resume(reverse ? running - 1 : running + 1, running->registers);
 }
 
 void sim_barrier(const char *file, int line) {
@@ -100,7 +110,7 @@ static void start_fibers(unsigned count) {
         getcontext(&context);
         context.uc_stack = (stack_t){.ss_sp = stacks[started], .ss_size = STACK_BYTES};
         makecontext(&context, fiber_main, 0);
-        running = &fibers[started++];
+        running = last_lane = &fibers[started++];
         if (!__builtin_setjmp(scheduler))
             setcontext(&context);
     }
@@ -128,11 +138,8 @@ static bool all_wait_in(unsigned state, const Fiber *group, unsigned count) {
 
 static void run_warp(Fiber *lanes, unsigned count) {
     for (;;) {
-        for (unsigned i = 0; i < count; i++) {
-            running = &lanes[in_order(i, count)];
-            threadIdx = running->index;
-            switch_fibers(scheduler, running->registers);
-        }
+        last_lane = &lanes[in_order(count - 1, count)];
+        resume(&lanes[in_order(0, count)], scheduler);
         if (!all_wait_in(AT_EXCHANGE, lanes, count))
             return;
         if (count < WARP)

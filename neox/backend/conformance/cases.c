@@ -329,7 +329,8 @@ const ConformanceCase conformance_cases[] = {
     {"embedding with positions", embedding, 3, 29, .width = 37, .count = 50},
     {"embedding, few words", embedding, 2, 300, .width = 64, .count = 3, .bare = true},
     {"embedding, part of the words", embedding, 2, 33, .width = 24, .count = 20, .first = 11},
-    {"embedding, wide", embedding, 1, 9, .width = 2056, .count = 5000},
+    {"embedding, wide", embedding, 1, 9, .width = 2056, .count = 12},
+    {"embedding, many words", embedding, 1, 9, .width = 8, .count = 5000},
     {"embedding, positions alone", embedding, 2, 9, .width = 24},
 
     {"add_norm after the embedding", add_norm, 3, 23, .width = 37, .count = 1, .extra = 1,

@@ -40,8 +40,5 @@ $(BUILD)/objects/%.cu.o: %.cu $(BUILD)/options
 	    || { cat $@.kept/report >&2; false; }
 	@sed '/^ptxas info\|bytes stack frame/d' $@.kept/report >&2
 	@find $@.kept -type f ! -name report ! -name '*.ptx' -delete
-
-kernels: $(CUDA_KERNELS:%=$(BUILD)/objects/%.o)
-.PHONY: kernels
 endif
 endif

@@ -12,24 +12,24 @@
 
 namespace {
 
+__shared__ Staging staging;
+
 // This block's work on one head of one sample.
 template <class T, bool PLAIN, Owner OWNER> struct Work {
     using Tiles = std::conditional_t<PLAIN, CausalWalk<OWNER>, MaskedWalk<OWNER>>;
 
     const Attention &op;
-    int64_t sample_head;
+    int sample_head;
     Share own;
     int size, first_channel;
     float scale, slope = 0;
 
     // Late queries and early keys have the most to do, and start first.
-    DEVICE Work(const Attention &op, int64_t sample_head)
-        : op(op), sample_head(sample_head), own{sample_head / op.qkv.heads * op.qkv.sequence_length,
-                                                int(sample_head % op.qkv.heads),
-                                                int(op.qkv.sequence_length),
-                                                int(OWNER == BY_QUERIES ? gridDim.y - 1 - blockIdx.y
-                                                                        : blockIdx.y) *
-                                                    TILE},
+    DEVICE Work(const Attention &op, int sample_head)
+        : op(op), sample_head(sample_head),
+          own{sample_head / int(op.qkv.heads) * op.qkv.sequence_length,
+              sample_head % int(op.qkv.heads), int(op.qkv.sequence_length),
+              int(OWNER == BY_QUERIES ? gridDim.y - 1 - blockIdx.y : blockIdx.y) * TILE},
           size(op.qkv.head_size), first_channel(blockIdx.z * TILE), scale(rsqrtf(size)) {
         if (!PLAIN && op.bias.slopes.address)
             slope = ((const float *)op.bias.slopes.address)[own.head] * op.bias.slope_scale;
@@ -39,21 +39,21 @@ template <class T, bool PLAIN, Owner OWNER> struct Work {
         return Tiles(op.mask, own);
     }
 
-    DEVICE HeadMatrix<T> within(Tensor tensor, int64_t column) const {
-        return {(T *)tensor.address + own.first_token * tensor.columns + column, tensor.columns,
-                own.length, size};
+    DEVICE HeadMatrix<T> within(Tensor tensor, int column) const {
+        return {(T *)tensor.address + own.first_token * tensor.columns + column,
+                int(tensor.columns), own.length, size};
     }
 
     DEVICE HeadMatrix<T> outputs(Tensor tensor) const {
-        return within(tensor, int64_t(own.head) * size);
+        return within(tensor, own.head * size);
     }
 
     DEVICE HeadMatrix<T> queries(Tensor packed) const {
-        return within(packed, query_column(&op.qkv, own.head));
+        return within(packed, int(query_column(&op.qkv, own.head)));
     }
 
     DEVICE HeadMatrix<T> keys(Tensor packed) const {
-        return within(packed, key_column(&op.qkv, own.head / heads_per_key(&op.qkv)));
+        return within(packed, int(key_column(&op.qkv, own.head / heads_per_key(&op.qkv))));
     }
 
     DEVICE HeadMatrix<T> values(Tensor packed) const {
@@ -63,13 +63,14 @@ template <class T, bool PLAIN, Owner OWNER> struct Work {
     }
 
     DEVICE float &per_query(Tensor tensor, int query) const {
-        return ((float *)tensor.address)[sample_head * own.length + query];
+        return ((float *)tensor.address)[int64_t(sample_head) * own.length + query];
     }
 
     DEVICE RowMask dropout_of(int query) const {
         Dropout dropout = op.dropout;
         dropout.key = random_at(dropout.key, op.first_head + own.head);
-        return RowMask(dropout, own.first_token + query);
+        dropout.first_row += own.first_token;
+        return RowMask(dropout, query);
     }
 
     DEVICE int bucket(int query, int key) const {
@@ -106,12 +107,18 @@ struct RunningSoftmax {
             float shrink = __expf(peaks[i] - peak);
             peaks[i] = peak;
             totals[i] *= shrink;
-            RowMask dropout = work.dropout_of(tile.query(i));
             UNROLL for (int j = 0; j < PATCH; j++) {
                 row[j] = __expf(row[j] - peak);
                 totals[i] += row[j];
-                row[j] *= dropout.factor(tile.key(j));
                 output.at[i][j] *= shrink;
+            }
+        }
+        if (work.op.dropout.probability == 0)
+            return;
+        UNROLL for (int i = 0; i < PATCH; i++) {
+            RowMask dropout = work.dropout_of(tile.query(i));
+            UNROLL for (int j = 0; j < PATCH; j++) {
+                weights.at[i][j] *= dropout.factor(tile.key(j));
             }
         }
     }
@@ -119,7 +126,6 @@ struct RunningSoftmax {
 
 template <class T, bool PLAIN>
 __global__ void __launch_bounds__(THREADS, PLAIN ? 3 : 2) attention_forward(Attention op) {
-    __shared__ Staging staging;
     Work<T, PLAIN, BY_QUERIES> work(op, blockIdx.x);
     Tensor packed = op.qkv.packed.value;
     HeadMatrix<T> queries = work.queries(packed), keys = work.keys(packed);
@@ -139,7 +145,7 @@ __global__ void __launch_bounds__(THREADS, PLAIN ? 3 : 2) attention_forward(Atte
         int query = first_query + patch_row(i);
         float total = warp_sum<SIDE>(softmax.totals[i]);
         UNROLL for (int j = 0; j < PATCH; j++) {
-            output.at[i][j] /= total;
+            output.at[i][j] *= __fdividef(1, total);
         }
         if (query < work.own.length && work.first_channel + patch_column(0) == 0)
             work.per_query(op.log_sum_exp, query) = softmax.peaks[i] + logf(total);
@@ -185,64 +191,62 @@ DEVICE void differentiate(const W &work, const typename W::Tiles &tile, Tensor a
     }
 }
 
-// A warp's share of the gradient of the bias's table. Each warp of each sample has a copy of the
-// table to add to, and each bucket is one lane's, so nothing is added in an order left to chance.
-struct TableSums {
-    float *column = nullptr; // the head's
+// Each warp of each sample has a copy of the bias table's gradient to add to, and each bucket is
+// one lane's, so nothing is added in an order left to chance.
+template <class W> DEVICE float &table_sum(const W &work, Tensor copies, int bucket) {
+    unsigned heads = work.op.qkv.heads;
+    int64_t block = int64_t(blockIdx.x / heads) * gridDim.y + blockIdx.y;
+    int64_t row = block * WARPS + threadIdx.x / WARP;
+    return ((float *)copies.address)[row * copies.columns + bucket * heads + work.own.head];
+}
 
-    template <class W> DEVICE TableSums(const W &work, Tensor copies) {
-        if (!copies.address || work.first_channel > 0)
-            return;
-        int64_t heads = work.op.qkv.heads,
-                block = work.sample_head / heads * gridDim.y + blockIdx.y;
-        column = (float *)copies.address + (block * WARPS + threadIdx.x / WARP) * copies.columns +
-                 work.own.head;
-        for (int64_t bucket = threadIdx.x % WARP; bucket * heads < copies.columns; bucket += WARP)
-            column[bucket * heads] = 0;
-    }
+template <class W> DEVICE void clear_table_sums(const W &work, Tensor copies) {
+    for (int bucket = threadIdx.x % WARP; bucket < work.op.bias.table.value.rows; bucket += WARP)
+        table_sum(work, copies, bucket) = 0;
+}
 
-    // Takes the buckets that occur, from the highest down. Far from the diagonal there is only one.
-    template <class W>
-    DEVICE void add(const W &work, const typename W::Tiles &tile, const Patch &gradients) const {
-        int buckets[PATCH][PATCH];
+// Takes the buckets that occur, from the highest down. Far from the diagonal there is only one.
+template <class W>
+DEVICE void add_table_sums(const W &work, const typename W::Tiles &tile, const Patch &gradients,
+                           Tensor copies) {
+    int buckets[PATCH][PATCH];
+    EACH_CELL(i, j)
+        buckets[i][j] = tile.sees(i, j) ? work.bucket(tile.query(i), tile.key(j)) : -1;
+    for (int bucket = INT32_MAX;;) {
+        int highest = -1;
         EACH_CELL(i, j)
-            buckets[i][j] = tile.sees(i, j) ? work.bucket(tile.query(i), tile.key(j)) : -1;
-        for (int bucket = INT32_MAX;;) {
-            int highest = -1;
-            EACH_CELL(i, j)
-                highest =
-                    buckets[i][j] < bucket && buckets[i][j] > highest ? buckets[i][j] : highest;
-            bucket = int(warp_max(float(highest)));
-            if (bucket < 0)
-                return;
-            float sum = 0;
-            EACH_CELL(i, j)
-                sum += buckets[i][j] == bucket ? gradients.at[i][j] : 0;
-            sum = warp_sum(sum);
-            if (int(threadIdx.x) % WARP == bucket % WARP)
-                column[bucket * work.op.qkv.heads] += sum * (work.op.bias.table_scale / work.scale);
-        }
+            highest = buckets[i][j] < bucket && buckets[i][j] > highest ? buckets[i][j] : highest;
+        bucket = int(warp_max(float(highest)));
+        if (bucket < 0)
+            return;
+        float sum = 0;
+        EACH_CELL(i, j)
+            sum += buckets[i][j] == bucket ? gradients.at[i][j] : 0;
+        sum = warp_sum(sum);
+        if (int(threadIdx.x) % WARP == bucket % WARP)
+            table_sum(work, copies, bucket) += sum * (work.op.bias.table_scale / work.scale);
     }
-};
+}
 
 template <class T, bool PLAIN>
 __global__ void __launch_bounds__(THREADS, 2)
     attention_query_gradients(Attention op, Tensor agreements, Tensor table_copies) {
-    __shared__ Staging staging;
     Work<T, PLAIN, BY_QUERIES> work(op, blockIdx.x);
     Tensor packed = op.qkv.packed.value;
     HeadMatrix<T> queries = work.queries(packed), keys = work.keys(packed);
     HeadMatrix<T> values = work.values(packed), incoming = work.outputs(op.output.gradient);
     int first_query = work.own.first;
     Patch sums = {};
-    TableSums table(work, PLAIN ? Tensor{} : table_copies);
+    bool sums_table = !PLAIN && table_copies.address && blockIdx.z == 0;
+    if (sums_table)
+        clear_table_sums(work, table_copies);
     for (auto tile = work.walk(); tile.next();) {
         Patch products = row_products(staging, tile, queries, first_query, keys);
         Patch gradients = row_products(staging, tile, incoming, first_query, values);
         if (tile.busy)
             differentiate(work, tile, agreements, products, gradients);
-        if (tile.busy && table.column)
-            table.add(work, tile, gradients);
+        if (tile.busy && sums_table)
+            add_table_sums(work, tile, gradients, table_copies);
         add_weighted(staging, tile, gradients, keys, work.first_channel, sums);
     }
     work.queries(op.qkv.packed.gradient).write(first_query, work.first_channel, sums);
@@ -252,12 +256,11 @@ __global__ void __launch_bounds__(THREADS, 2)
 template <class T, bool PLAIN>
 __global__ void __launch_bounds__(THREADS, 1)
     attention_key_gradients(Attention op, Tensor agreements) {
-    __shared__ Staging staging;
     Tensor packed = op.qkv.packed.value;
     int sharers = heads_per_key(&op.qkv);
     Patch key_sums = {}, value_sums = {};
     for (int sharer = 0; sharer < sharers; sharer++) {
-        Work<T, PLAIN, BY_KEYS> work(op, int64_t(blockIdx.x) * sharers + sharer);
+        Work<T, PLAIN, BY_KEYS> work(op, blockIdx.x * sharers + sharer);
         HeadMatrix<T> queries = work.queries(packed), keys = work.keys(packed);
         HeadMatrix<T> values = work.values(packed), incoming = work.outputs(op.output.gradient);
         int first_key = work.own.first;

@@ -7,6 +7,7 @@
 
 constexpr int TILE = 64, PATCH = 4, SIDE = TILE / PATCH, THREADS = SIDE * SIDE;
 constexpr int HALF = TILE / 2, WARPS = THREADS / WARP, WARP_ROWS = TILE / WARPS;
+constexpr int STRIDE = 4; // loops take so many steps at once, and have no ragged end
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
 #define EACH_CELL(i, j)                                                                            \
@@ -34,30 +35,45 @@ struct Staging {
 // One head of one sample, within a [tokens, ...] tensor: [length, size].
 template <class T> struct HeadMatrix {
     T *data;
-    int64_t stride;
-    int length, size;
+    int stride, length, size;
+
+    DEVICE T &element(int position, int channel) const {
+        return data[int64_t(position) * stride + channel];
+    }
 
     DEVICE float at(int position, int channel) const {
-        return position < length && channel < size ? float(data[position * stride + channel]) : 0;
+        return position < length && channel < size ? float(element(position, channel)) : 0;
     }
 
     DEVICE void write(int first_position, int first_channel, const Patch &patch) const {
         EACH_CELL(i, j) {
             int position = first_position + patch_row(i), channel = first_channel + patch_column(j);
             if (position < length && channel < size)
-                data[position * stride + channel] = T(patch.at[i][j]);
+                element(position, channel) = T(patch.at[i][j]);
         }
     }
 };
 
+// The steps are rounded up to whole strides, for which zeros must have been staged.
 DEVICE void multiply_staged(const Staging &staging, int steps, Patch &sums) {
     int row = patch_row(0), column = patch_column(0);
-    UNROLL_SOME for (int step = 0; step < steps; step++) {
-        using Four = Access<float, PATCH>::Stored;
-        Four left = *(const Four *)&staging.left[step][row];
-        Four right = *(const Four *)&staging.right[step][column];
-        EACH_CELL(i, j)
-            sums.at[i][j] += left.at[i] * right.at[j];
+    UNROLL_NONE for (int first = 0; first < steps; first += STRIDE) {
+        UNROLL for (int step = first; step < first + STRIDE; step++) {
+            using Four = Access<float, PATCH>::Stored;
+            Four left = *(const Four *)&staging.left[step][row];
+            Four right = *(const Four *)&staging.right[step][column];
+            EACH_CELL(i, j)
+                sums.at[i][j] += left.at[i] * right.at[j];
+        }
+    }
+}
+
+// One channel of the rows that fall to this warp.
+template <class Load> DEVICE void stage_transposed(float *channel, Load load) {
+    UNROLL_NONE for (int base = threadIdx.x / WARP; base < TILE; base += STRIDE * WARPS) {
+        UNROLL for (int step = 0; step < STRIDE; step++) {
+            channel[base + step * WARPS] = load(base + step * WARPS);
+        }
     }
 }
 
@@ -73,11 +89,12 @@ DEVICE Patch row_products(Staging &staging, const Tile &tile, HeadMatrix<T> own,
     for (int first = 0; first < own.size; first += HALF) {
         int steps = own.size - first < HALF ? own.size - first : HALF;
         __syncthreads();
-        if (channel < steps) {
-            UNROLL_SOME for (int row = threadIdx.x / HALF; row < TILE; row += THREADS / HALF) {
-                staging.left[channel][row] = own.at(first_own + row, first + channel);
-                staging.right[channel][row] = other.at(tile.position(row), first + channel);
-            }
+        if (channel / STRIDE * STRIDE < steps) {
+            stage_transposed(staging.left[channel],
+                             [&](int row) { return own.at(first_own + row, first + channel); });
+            stage_transposed(staging.right[channel], [&](int row) {
+                return other.at(tile.position(row), first + channel);
+            });
         }
         __syncthreads();
         if (tile.busy)
@@ -90,14 +107,18 @@ DEVICE Patch row_products(Staging &staging, const Tile &tile, HeadMatrix<T> own,
 template <class T, class Tile>
 DEVICE void add_weighted(Staging &staging, const Tile &tile, const Patch &weights,
                          HeadMatrix<T> other, int first_channel, Patch &sums) {
+    constexpr int ROWS_AT_ONCE = THREADS / TILE;
     int channel = threadIdx.x % TILE;
     __syncthreads();
     if (tile.busy) {
         EACH_CELL(i, j)
             staging.left[patch_column(j)][patch_row(i)] = weights.at[i][j];
     }
-    UNROLL_SOME for (int row = threadIdx.x / TILE; row < tile.count; row += THREADS / TILE) {
-        staging.right[row][channel] = other.at(tile.position(row), first_channel + channel);
+    UNROLL_NONE for (int base = 0; base < tile.count; base += STRIDE * ROWS_AT_ONCE) {
+        UNROLL for (int step = 0; step < STRIDE; step++) {
+            int row = base + step * ROWS_AT_ONCE + threadIdx.x / TILE;
+            staging.right[row][channel] = other.at(tile.position(row), first_channel + channel);
+        }
     }
     __syncthreads();
     if (tile.busy)

@@ -76,11 +76,13 @@ template <class T, int N> struct Access {
         UNROLL for (int i = 0; i < N; i++) {
             stored.at[i] = T(values.at[i]);
         }
-        if constexpr (sizeof stored == sizeof(uint4)) {
+        if constexpr (sizeof stored % sizeof(uint4) == 0) {
             // An ordinary store, but one that nvcc cannot split into elements, as it otherwise may.
-            uint4 words;
-            memcpy(&words, &stored, sizeof words);
-            __stwb((uint4 *)address(tensor, row, column), words);
+            uint4 words[sizeof stored / sizeof(uint4)];
+            memcpy(words, &stored, sizeof words);
+            UNROLL for (size_t i = 0; i < COUNT_OF(words); i++) {
+                __stwb((uint4 *)address(tensor, row, column) + i, words[i]);
+            }
         } else {
             *address(tensor, row, column) = stored;
         }
