@@ -107,8 +107,9 @@ function evenTicks(low, high, most, leastStride = 0) {
 }
 
 function logTicks(low, high, most) {
-  if (high / low < 3) return evenTicks(low, high, most);
-  const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
+  if (high / low < 5) return evenTicks(low, high, most);
+  const first = Math.max(Math.floor(Math.log10(low)), -300);
+  const last = Math.min(Math.ceil(Math.log10(high)), 300);
   let ticks;
   for (const factors of [[1, 1.5, 2, 3, 4, 5, 7], [1, 2, 3, 5], [1, 3], [1]]) {
     ticks = [];
