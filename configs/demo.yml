@@ -1,5 +1,5 @@
-# What `make demo` trains: a small model of bytes, which needs no tokenizer files.
-# It takes about a minute on two cores.
+# What `make demo` trains, in about a minute on two cores. The demo sets a tokenizer that it has
+# learned; as it stands here, this is a model of bytes and needs no tokenizer files.
 
 num_layers: 3
 hidden_size: 128

@@ -51,10 +51,11 @@ $(BUILD)/fma_ceiling: tools/bench/fma_ceiling.c $(BUILD)/options
 	$(COMPILE) -ffp-contract=fast -o $@ $<
 
 bench:
-	@tools/packages.sh install $(PACKAGE_GROUPS) python peers
-	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/peers.installed
+	@tools/packages.sh install $(PACKAGE_GROUPS) python peers bench
+	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/bench.installed
 	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/parallel.py --build $(BUILD)
+	$(VENV)/bin/python tools/bench/tokenizing.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/corpus_memory.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/saving.py --build $(BUILD)
 	$(VENV)/bin/python tools/bench/generation.py --build $(BUILD)

@@ -19,10 +19,13 @@ corpus=${CORPUS:-$(find README.md docs neox -type f \( -name '*.md' -o -name '*.
 
 rm -rf "$demo/checkpoints" "$demo/logs"
 mkdir -p "$demo"
-run "$build/neox" preprocess_data --tokenizer-type CharLevelTokenizer --append-eod --skip-bad \
-    --output-prefix "$demo/corpus" --input "$corpus"
+run "$build/neox" train-tokenizer --vocab-size 1024 --skip-bad --output "$demo/tokenizer.json" \
+    --input "$corpus"
+run "$build/neox" preprocess_data --tokenizer-type HFTokenizer --vocab-file "$demo/tokenizer.json" \
+    --append-eod --skip-bad --output-prefix "$demo/corpus" --input "$corpus"
 run "$build/neox" train configs/demo.yml --set "data_path=$demo/corpus_text_document" \
+    --set tokenizer_type=HFTokenizer --set "vocab_file=$demo/tokenizer.json" \
     --set "save=$demo/checkpoints" --set "log_dir=$demo/logs" "$@"
-run "$build/neox" generate --load "$demo/checkpoints" --prompt 'The ' --maximum-tokens 100 \
+run "$build/neox" generate --load "$demo/checkpoints" --prompt The --maximum-tokens 100 \
     --temperature 0.8 --top-p 0.9
 printf '\nTo look at the model: tools/inspect_checkpoint %s\n' "$demo/checkpoints" >&2

@@ -39,6 +39,7 @@ peers   python3-dev      python_header
 peers   zsh              program  zsh
 peers   fish             program  fish
 browser chromium         program  chromium
+bench   time             file     /usr/bin/time
 lint    clang-format     program  clang-format
 lint    clang-tidy       program  clang-tidy
 lint    libomp-dev       package  libomp-dev

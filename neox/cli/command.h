@@ -91,5 +91,6 @@ extern const Command preprocess_data_command;
 extern const Command report_command;
 extern const Command selftest_command;
 extern const Command train_command;
+extern const Command train_tokenizer_command;
 
 #endif

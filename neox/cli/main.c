@@ -22,6 +22,7 @@ const Command *const commands[] = {
     &selftest_command,
     &completion_command,
     &env_command,
+    &train_tokenizer_command,
     &preprocess_data_command,
     &dataset_command,
     &inspect_checkpoint_command,

@@ -17,15 +17,23 @@ static int32_t character_symbol(const Bpe *bpe, Slice character) {
     return id != NO_TOKEN ? id : VOCABULARY_LIMIT + unicode_read(character.data);
 }
 
+static void put_merge(Bpe *bpe, Merge *slot, Merge merge) {
+    size_t hash = merge_hash(bpe, merge.left, merge.right);
+    bpe->filter[hash / 8] |= 1 << hash % 8;
+    *slot = merge;
+}
+
 static void resize_slots(Bpe *bpe, int slot_bits) {
     Merge *merges = bpe_list_merges(bpe);
     size_t slot_count = (size_t)1 << slot_bits;
     bpe->slot_bits = slot_bits;
     bpe->slots = memory_resize(bpe->slots, slot_count, sizeof *bpe->slots);
+    free(bpe->filter);
+    bpe->filter = memory_new(slot_count, 1);
     for (size_t i = 0; i < slot_count; i++)
         bpe->slots[i] = (Merge){.rank = NO_RANK};
     for (size_t i = 0; i < bpe->merge_count; i++)
-        *merge_slot(bpe, merges[i].left, merges[i].right) = merges[i];
+        put_merge(bpe, merge_slot(bpe, merges[i].left, merges[i].right), merges[i]);
     free(merges);
 }
 
@@ -46,6 +54,7 @@ void bpe_open(Bpe *bpe, const Vocabulary *vocabulary, BpeOptions options) {
 
 void bpe_close(Bpe *bpe) {
     free(bpe->slots);
+    free(bpe->filter);
 }
 
 bool bpe_covers_all_text(const Bpe *bpe) {
@@ -76,7 +85,7 @@ static bool insert(Bpe *bpe, Merge merge, Error *error) {
         resize_slots(bpe, bpe->slot_bits + 1);
     Merge *slot = merge_slot(bpe, merge.left, merge.right);
     bpe->merge_count += slot->rank == NO_RANK;
-    *slot = merge;
+    put_merge(bpe, slot, merge);
     return true;
 }
 

@@ -26,7 +26,8 @@ typedef struct {
     BpeOptions options;
     int32_t byte_symbols[BYTE_COUNT]; // of a byte, or with characters of an ASCII one
     int32_t fallback_ids[BYTE_COUNT];
-    Merge *slots; // a hash table by pair
+    Merge *slots;    // a hash table by pair
+    uint8_t *filter; // a byte for each slot, small enough to stay in the processor's cache
     int slot_bits;
     size_t merge_count;
     uint32_t next_rank;

@@ -11,6 +11,21 @@ enum {
     MOST_LEVELS = 9, // for 2^31 symbols
 };
 
+// Most pairs have no merge, and the filter says so without a visit to the table. Both outcomes are
+// common, so this picks a slot without a branch: the processor can then wait for several at once.
+static inline const Merge *first_slot(const Bpe *bpe, int32_t left, int32_t right) {
+    static const Merge none = {.rank = NO_RANK};
+    size_t hash = merge_hash(bpe, left, right);
+    const Merge *choices[] = {&none, &bpe->slots[hash / 8]};
+    return choices[bpe->filter[hash / 8] >> hash % 8 & 1];
+}
+
+static inline const Merge *find_merge(const Bpe *bpe, int32_t left, int32_t right) {
+    const Merge *slot = first_slot(bpe, left, right);
+    bool is_another = (slot->rank != NO_RANK) & ((slot->left != left) | (slot->right != right));
+    return __builtin_expect(is_another, false) ? merge_slot(bpe, left, right) : slot;
+}
+
 // A short word keeps its symbols where they began, with a bit for each that is still there.
 typedef struct {
     uint32_t keys[SHORT_WORD]; // the rank of the pair that starts here, and then the position
@@ -19,7 +34,7 @@ typedef struct {
 
 static inline void note_pair(ShortWord *word, const Bpe *bpe, const int32_t *symbols, int left,
                              int right) {
-    const Merge *merge = merge_slot(bpe, symbols[left], symbols[right]);
+    const Merge *merge = find_merge(bpe, symbols[left], symbols[right]);
     word->keys[left] = merge->rank << POSITION_BITS | (uint32_t)left;
     word->results[left] = merge->result;
 }
@@ -116,7 +131,7 @@ static size_t previous_symbol(const int32_t *symbols, size_t position) {
 }
 
 static int32_t rank_of(const Bpe *bpe, int32_t left, int32_t right) {
-    return (int32_t)merge_slot(bpe, left, right)->rank;
+    return (int32_t)find_merge(bpe, left, right)->rank;
 }
 
 static size_t merge_long(const Bpe *bpe, Tournament *tournament, int32_t *symbols, size_t count) {

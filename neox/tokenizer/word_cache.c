@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <xxhash.h>
 
 #include "base/memory.h"
 
@@ -12,8 +11,10 @@ enum {
     LONG_WORD = 46,
     LONG_IDS = 20,
     LONG_SHARE = 4, // the long entries have one in this many bytes
+    IS_LONG = 15,   // in place of a count: the word's ids are too many, and have a long entry
     LENGTH_SHIFT = 56,
     COUNT_SHIFT = 60,
+    LOOK_AHEAD = 32,
     HUGE_PAGE = 2 << 20,
 };
 
@@ -144,57 +145,72 @@ static void add_long(LongEntry *set, Slice word, const int32_t *ids, size_t coun
     memcpy(set->ids, ids, sizeof set->ids);
 }
 
-// For a word that is not the first entry of its short set.
+static LongEntry *long_set_of(const WordCache *cache, Slice word) {
+    uint64_t hash = hash_of(key_of(cache, word));
+    if (word.length > SHORT_WORD) {
+        Key head, tail;
+        memcpy(&head, word.data, sizeof head);
+        memcpy(&tail, word.data + word.length - sizeof tail, sizeof tail);
+        hash = hash_of((Key){hash_of(head) + word.length, hash_of(tail)});
+    }
+    return cache->long_sets[pick_set(hash, cache->long_count)];
+}
+
+// For a word whose ids are not in the first entry of its short set.
 static __attribute__((noinline)) bool encode_slowly(WordCache *cache, ShortEntry *set, Slice word,
                                                     int32_t *ids, size_t *count, Error *error) {
-    ShortEntry entry = {key_of(cache, word)};
-    if (holds(&set[1], entry.key)) {
-        entry = set[1];
-        *count = copy_ids(&entry, ids);
-    } else {
-        LongEntry *long_set = NULL;
-        if (word.length > SHORT_IDS && word.length <= LONG_WORD) {
-            uint64_t hash = XXH3_64bits(word.data, word.length);
-            long_set = cache->long_sets[pick_set(hash, cache->long_count)];
-            if (find_long(long_set, word, ids, count))
-                return true;
-        }
-        cache->misses++;
-        if (!bpe_encode_word(cache->bpe, word, ids, count, error))
-            return false;
-        if (word.length > SHORT_WORD || *count > SHORT_IDS) {
-            if (long_set && *count <= LONG_IDS)
-                add_long(long_set, word, ids, *count);
-            return true;
-        }
-        entry.key.high |= (uint64_t)*count << COUNT_SHIFT;
-        memcpy(entry.ids, ids, sizeof entry.ids);
+    Key key = key_of(cache, word);
+    if (holds(&set[1], key)) {
+        ShortEntry found = set[1];
+        set[1] = set[0];
+        set[0] = found;
     }
-    set[1] = set[0];
-    set[0] = entry;
+    bool is_held = holds(set, key);
+    if (is_held && (*count = copy_ids(set, ids)) != IS_LONG)
+        return true;
+    if ((is_held || (word.length > SHORT_WORD && word.length <= LONG_WORD)) &&
+        find_long(long_set_of(cache, word), word, ids, count))
+        return true;
+    cache->misses++;
+    if (!bpe_encode_word(cache->bpe, word, ids, count, error))
+        return false;
+    if (word.length <= SHORT_WORD && !is_held) {
+        key.high |= (uint64_t)(*count <= SHORT_IDS ? *count : IS_LONG) << COUNT_SHIFT;
+        set[1] = set[0];
+        set->key = key;
+        memcpy(set->ids, ids, sizeof set->ids);
+    }
+    if ((word.length > SHORT_WORD || *count > SHORT_IDS) && word.length <= LONG_WORD &&
+        *count <= LONG_IDS)
+        add_long(long_set_of(cache, word), word, ids, *count);
     return true;
 }
 
-// The first pass asks memory for all the sets, so that the second seldom waits for one.
+// Memory is asked for each word's set some words ahead, so that a lookup seldom waits for it.
 bool word_cache_encode(WordCache *cache, const WordBatch *words, int32_t *ids, size_t *count,
                        Error *error) {
     Key keys[WORD_BATCH_CAPACITY];
     ShortEntry *sets[WORD_BATCH_CAPACITY];
     size_t word_count = words->count;
-    for (size_t i = 0; i < word_count; i++) {
-        keys[i] = key_of(cache, word_batch_get(words, i));
-        sets[i] = cache->short_sets[pick_set(hash_of(keys[i]), cache->short_count)];
-        __builtin_prefetch(sets[i]);
-    }
     int32_t *next = ids;
-    for (size_t i = 0; i < word_count; i++) {
-        if (__builtin_expect(holds(sets[i], keys[i]), true)) {
-            next += copy_ids(sets[i], next);
-            continue;
+    for (size_t ahead = 0; ahead < word_count + LOOK_AHEAD; ahead++) {
+        if (ahead < word_count) {
+            keys[ahead] = key_of(cache, word_batch_get(words, ahead));
+            sets[ahead] = cache->short_sets[pick_set(hash_of(keys[ahead]), cache->short_count)];
+            __builtin_prefetch(sets[ahead]);
+        } else if (ahead < LOOK_AHEAD) {
+            ahead = LOOK_AHEAD;
         }
-        size_t id_count;
-        if (!encode_slowly(cache, sets[i], word_batch_get(words, i), next, &id_count, error))
-            return false;
+        size_t i = ahead - LOOK_AHEAD;
+        if (i >= word_count)
+            continue;
+        size_t id_count = copy_ids(sets[i], next);
+        if (__builtin_expect(!holds(sets[i], keys[i]) || id_count == IS_LONG, false)) {
+            size_t slow_count;
+            if (!encode_slowly(cache, sets[i], word_batch_get(words, i), next, &slow_count, error))
+                return false;
+            id_count = slow_count;
+        }
         next += id_count;
     }
     cache->words += (int64_t)word_count;

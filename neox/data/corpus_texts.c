@@ -1,0 +1,64 @@
+#include "data/corpus_texts.h"
+
+#include <string.h>
+
+#include "base/utf8.h"
+#include "data/corpus_reader.h"
+
+static bool refuse(const Block *block, size_t offset, Error *error) {
+    block_place_error(block, offset, error);
+    return fail_input(error, "%s, or pass --skip-bad to go on", error->message);
+}
+
+static bool visit_piece(const CorpusOptions *options, const Block *block, TextVisitor *visitor,
+                        Error *error) {
+    const Text *text = &block->text;
+    size_t valid = utf8_valid_length(text->data, text->length);
+    if (valid < text->length && !options->skip_bad) {
+        error_set(error, ERROR_INPUT, "the byte 0x%02X is not UTF-8; convert the file with iconv",
+                  (uint8_t)text->data[valid]);
+        return refuse(block, valid, error);
+    }
+    Text repaired = {0};
+    visitor->replaced_bytes += (int64_t)utf8_append_repaired(&repaired, text->data, text->length);
+    bool ok = visitor->take(visitor->context, repaired.data, repaired.length, error);
+    text_free(&repaired);
+    return ok;
+}
+
+static bool visit_records(const CorpusOptions *options, const Block *block, JsonRecord *record,
+                          TextVisitor *visitor, Error *error) {
+    for (size_t start = 0, length; start < block->text.length; start += length + 1) {
+        const char *bytes = block->text.data + start;
+        const char *end = memchr(bytes, record_end(block->format), block->text.length - start);
+        length = end ? (size_t)(end - bytes) : block->text.length - start;
+        if (json_record_is_blank(bytes, length))
+            continue;
+        if (!json_record_read(record, bytes, length, error)) {
+            if (!options->skip_bad)
+                return refuse(block, start + strspn(bytes, " \t\n"), error);
+            visitor->bad_records++;
+            continue;
+        }
+        for (const Text *text = record->texts; text < record->texts + record->key_count; text++)
+            if (!visitor->take(visitor->context, text->data, text->length, error))
+                return false;
+    }
+    return true;
+}
+
+bool corpus_visit_texts(const CorpusOptions *options, TextVisitor *visitor, Error *error) {
+    CorpusReader reader = {visitor->cutter, {options}};
+    Block block = {0};
+    JsonRecord record;
+    json_record_open(&record, options->keys, options->key_count);
+    bool ok = corpus_check_keys(options, error);
+    while (ok && (ok = corpus_reader_next(&reader, &block, error)) &&
+           block.format != CORPUS_UNKNOWN)
+        ok = block.format == CORPUS_TEXT ? visit_piece(options, &block, visitor, error)
+                                         : visit_records(options, &block, &record, visitor, error);
+    json_record_close(&record);
+    block_free(&block);
+    corpus_reader_close(&reader);
+    return ok;
+}

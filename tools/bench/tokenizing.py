@@ -1,0 +1,199 @@
+"""Times tokenizing from JSONL: neox, gigatoken, tiktoken and tokenizers, on the same cores.
+
+Each run is a new process that reads the file, tokenizes it, and writes 16-bit ids with an
+end-of-document id after each document. neox's time is its whole process. A peer's leaves out
+starting Python and importing, and the slow peers' leaves out loading the tokenizer too.
+"""
+
+import argparse
+import gzip
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
+DOCUMENT_LENGTH = 4000  # characters, as is usual on the web
+END_OF_TEXT = 50256
+GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
+# The slow peers get one document in this many, so that the whole takes about a minute.
+STRIDES = {"neox": 1, "gigatoken": 1, "tiktoken": 16, "tokenizers": 64}
+
+
+def sources() -> Iterator[str]:
+    """A dictionary, then the Python code of the installed libraries. No text is repeated."""
+    yield gzip.decompress(GCIDE.read_bytes()).decode(errors="replace")
+    for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")):
+        yield path.read_text("utf-8", errors="replace").replace("<|endoftext|>", "")
+
+
+def write_corpora(folder: Path, megabytes: int) -> None:
+    lines, size = [], 0
+    for text in sources():
+        for start in range(0, len(text), DOCUMENT_LENGTH):
+            document = {"text": text[start : start + DOCUMENT_LENGTH]}
+            lines.append(json.dumps(document, ensure_ascii=False).encode() + b"\n")
+            size += len(lines[-1])
+        if size > megabytes * 1e6:
+            break
+    for stride in set(STRIDES.values()):
+        (folder / f"{stride}.jsonl").write_bytes(b"".join(lines[::stride]))
+
+
+Encode = Callable[[Path, int], Any]  # from a corpus and a number of workers to all the ids
+
+
+def read_texts(corpus: Path) -> list[str]:
+    with corpus.open("rb") as lines:
+        return [json.loads(line)["text"] for line in lines]
+
+
+def join(documents: list[Any]) -> Any:
+    return np.concatenate([part for ids in documents for part in (ids, [END_OF_TEXT])])
+
+
+def prepare_gigatoken(tokenizer_json: Path) -> Encode:
+    gigatoken, awkward = map(importlib.import_module, ("gigatoken", "awkward"))
+
+    def encode(corpus: Path, workers: int) -> Any:
+        tokenizer = gigatoken.Tokenizer(str(tokenizer_json))
+        documents = tokenizer.encode_files(gigatoken.JsonlFileSource([corpus]), parallel=workers > 1)
+        ids = awkward.to_numpy(awkward.flatten(documents)).astype("uint16")
+        return np.insert(ids, np.cumsum(awkward.to_numpy(awkward.num(documents))), END_OF_TEXT)
+
+    return encode
+
+
+def prepare_tiktoken(tokenizer_json: Path) -> Encode:
+    tiktoken, load = map(importlib.import_module, ("tiktoken", "tiktoken.load"))
+    os.environ["TIKTOKEN_CACHE_DIR"] = ""
+    files = (str(tokenizer_json.with_name(name)) for name in ("merges.txt", "vocab.json"))
+    ranks = load.data_gym_to_mergeable_bpe_ranks(*files)
+    encoding = tiktoken.Encoding(
+        "gpt2", pat_str=GPT2_PATTERN, mergeable_ranks=ranks, special_tokens={}
+    )
+
+    def encode(corpus: Path, workers: int) -> Any:
+        if workers == 1:
+            return join(list(map(encoding.encode_to_numpy, read_texts(corpus))))
+        with ThreadPoolExecutor(workers) as pool:
+            return join(list(pool.map(encoding.encode_to_numpy, read_texts(corpus))))
+
+    return encode
+
+
+def prepare_tokenizers(tokenizer_json: Path) -> Encode:
+    tokenizer = importlib.import_module("tokenizers").Tokenizer.from_file(str(tokenizer_json))
+    return lambda corpus, _: join([e.ids for e in tokenizer.encode_batch_fast(read_texts(corpus))])
+
+
+PEERS = {
+    "gigatoken": prepare_gigatoken,
+    "tiktoken": prepare_tiktoken,
+    "tokenizers": prepare_tokenizers,
+}
+
+
+def be_peer(name: str, tokenizer_json: str, corpus: str, output: str, workers: str) -> None:
+    encode = PEERS[name](Path(tokenizer_json))
+    start, start_cpu = time.perf_counter(), time.process_time()
+    encode(Path(corpus), int(workers)).astype("uint16", copy=False).tofile(output)
+    print(json.dumps([time.perf_counter() - start, time.process_time() - start_cpu]))
+
+
+@dataclass(frozen=True)
+class Bench:
+    neox: Path
+    tokenizer_json: Path
+    folder: Path
+
+    def command(self, name: str, corpus: Path, workers: int) -> list[str]:
+        if name != "neox":
+            output = self.folder / f"{name}.bin"
+            words = [sys.executable, __file__, "--peer", name, self.tokenizer_json, corpus, output]
+            return [*map(str, words), str(workers)]
+        words = [self.neox, "preprocess_data", "--input", corpus, "--append-eod"]
+        words += ["--tokenizer-type", "HFTokenizer", "--vocab-file", self.tokenizer_json]
+        return [*map(str, words), f"--output-prefix={self.folder}/neox", f"--workers={workers}"]
+
+    def measure(self, name: str, stride: int, workers: int) -> list[float]:
+        """MB a second, MB a second of CPU time, and peak MB."""
+        corpus, log = self.folder / f"{stride}.jsonl", self.folder / "log"
+        cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:workers]))
+        # GNU time, unlike this process, is too small to count toward its child's peak.
+        command = ["taskset", "-c", cores, "time", "-f", "%U %S %M", "-o", str(log)]
+        start = time.perf_counter()
+        process = subprocess.run(
+            command + self.command(name, corpus, workers),
+            env=os.environ | {"RAYON_NUM_THREADS": str(workers)},
+            capture_output=True,
+            text=True,
+        )
+        seconds = time.perf_counter() - start
+        if process.returncode != 0:
+            sys.exit(f"{name} failed:\n{process.stderr[-4000:]}")
+        user, system, peak_kib = map(float, log.read_text().split())
+        times = [seconds, user + system] if name == "neox" else json.loads(process.stdout)
+        return [*(corpus.stat().st_size / 1e6 / max(each, 0.01) for each in times), peak_kib / 976.6]
+
+    def check_ids(self, name: str) -> None:
+        self.measure("neox", STRIDES[name], 1)
+        ours = (self.folder / "neox_text_document.bin").read_bytes()
+        if ours != (self.folder / f"{name}.bin").read_bytes():
+            sys.exit(f"neox and {name} give different ids")
+
+
+def compare(bench: Bench, rounds: int) -> None:
+    worker_counts = [1, 2][: len(os.sched_getaffinity(0))]
+    runs: dict[tuple[str, int], list[list[float]]] = {}
+    for _ in range(rounds):
+        for name, stride in STRIDES.items():
+            for workers in worker_counts:
+                runs.setdefault((name, workers), []).append(bench.measure(name, stride, workers))
+    for name in PEERS:
+        bench.check_ids(name)
+    results = {key: list(map(statistics.median, zip(*runs[key], strict=True))) for key in runs}
+    print(f"{'':20}{'workers':>8}{'MB/s':>9}{'MB/CPU s':>10}{'peak MB':>9}{'x tiktoken':>12}", end="")
+    print(f"{'x one worker':>14}")
+    for (name, workers), (speed, cpu_speed, peak) in results.items():
+        label = name if name == "neox" else f"{name} {version(name)}"
+        print(f"{label:20}{workers:8}{speed:9.1f}{cpu_speed:10.1f}{peak:9.0f}", end="")
+        print(f"{speed / results['tiktoken', workers][0]:12.1f}{speed / results[name, 1][0]:14.2f}")
+    print("All give the same ids.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--megabytes", type=int, default=160)
+    parser.add_argument("--peer", nargs=5, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.peer:
+        be_peer(*arguments.peer)
+        return
+    download = importlib.import_module("huggingface_hub").hf_hub_download
+    names = ("tokenizer.json", "vocab.json", "merges.txt")
+    tokenizer_json = Path([download("openai-community/gpt2", name) for name in names][0])
+    with tempfile.TemporaryDirectory() as folder:
+        write_corpora(Path(folder), arguments.megabytes)
+        size = (Path(folder) / "1.jsonl").stat().st_size
+        print(f"\nGPT-2's tokenizer on {size / 1e6:.0f} MB of JSONL: a dictionary, and Python code")
+        compare(Bench(arguments.build / "neox", tokenizer_json, Path(folder)), arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
