@@ -192,11 +192,12 @@ static bool run_workers(Pipeline *pipeline) {
 }
 
 static bool open_datasets(Pipeline *pipeline, Error *error) {
-    static const char *const label_names[] = {[DATASET_TEXT] = "text", [DATASET_LABELS] = "label"};
     const PreprocessOptions *options = pipeline->options;
-    const char *const *names = options->makes_labels ? label_names : options->input.keys;
     for (size_t i = 0; i < pipeline->report->dataset_count; i++) {
-        char *prefix = string_format("%s_%s_document", options->output_prefix, names[i]);
+        const char *name = options->input.keys[i];
+        if (options->makes_labels)
+            name = i == DATASET_LABELS ? "label" : "text";
+        char *prefix = string_format("%s_%s_document", options->output_prefix, name);
         pipeline->report->datasets[i].prefix = prefix;
         if (!dataset_writer_open(&pipeline->writers[i], prefix, dataset_token_type(options, i),
                                  error))

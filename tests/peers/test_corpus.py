@@ -1,5 +1,6 @@
-"""--ftfy against ftfy itself, and the recipes for Parquet and Arrow against pyarrow's files."""
+"""Preprocessing against ftfy, pyarrow's files, and a tokenizer that frames each document."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,8 +10,9 @@ import ftfy
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from data.files import CHAR_LEVEL, preprocess, texts_in, write_jsonl
+from data.files import CHAR_LEVEL, output, preprocess, read_dataset, texts_in, write_jsonl
 from harness import NEOX
+from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 
 def test_ftfy_repairs_whole_documents(tmp_path, monkeypatch):
@@ -42,3 +44,40 @@ def test_the_recipe_for_a_table_works_as_printed(tmp_path, writer):
         recipe, shell=True, cwd=tmp_path, env=os.environ | {"PATH": search_path}, check=True
     )
     assert texts_in(tmp_path) == texts
+
+
+@pytest.fixture
+def framing(tmp_path):
+    """A tokenizer that puts ids around a document and a space before it, and the flags for it."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    trainer = trainers.BpeTrainer(special_tokens=["<|endoftext|>", "<s>", "</s>"])
+    tokenizer.train_from_iterator(["why? because so\n"], trainer)
+    ends = [("<s>", 1), ("</s>", 2)]
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=ends)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    return tokenizer, (
+        "--tokenizer-type",
+        "HFTokenizer",
+        "--vocab-file",
+        tmp_path / "tokenizer.json",
+    )
+
+
+def test_a_document_in_pieces_is_framed_once(tmp_path, framing):
+    tokenizer, flags = framing
+    text = "why? because  so\n" * 20_000
+    (tmp_path / "a.txt").write_text(text)
+    (tmp_path / "b.jsonl").write_text(json.dumps(text).ljust(2**20) + '\n""\n"so"')
+    preprocess(tmp_path, f"{tmp_path}/a.txt,{tmp_path}/b.jsonl", *flags, "--append-eod")
+    long, short = (tokenizer.encode(text).ids + [0] for text in (text, "so"))
+    assert read_dataset(output(tmp_path)) == [long, long, short]
+
+
+def test_labels_mask_the_start_token_and_keep_the_end(tmp_path, framing):
+    tokenizer, flags = framing
+    (tmp_path / "a.jsonl").write_text('{"q": "why?", "a": " because so"}\n{"q": "", "a": "so"}')
+    preprocess(tmp_path, tmp_path / "a.jsonl", *flags, "--prompt-key", "q", "--response-key", "a")
+    first, second = (tokenizer.encode(text).ids for text in ("why? because so", "so"))
+    assert read_dataset(output(tmp_path)) == [first, second]
+    assert read_dataset(output(tmp_path, "label")) == [[-100] * 2 + first[2:], [-100] + second[1:]]
