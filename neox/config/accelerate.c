@@ -355,11 +355,16 @@ static bool read_type(const Import *import) {
                       "give MULTI_GPU or MULTI_CPU");
         return false;
     }
-    if (type->kind != NODE_NULL && !is_off(type) && choose(import, type, types) < 0)
+    if (type->kind == NODE_NULL) {
+        draft_problem(import->draft, "%s: distributed_type is missing; give one, such as MULTI_GPU",
+                      import->path);
+        return false;
+    }
+    if (!is_off(type) && choose(import, type, types) < 0)
         return false;
     if (is_word(type, "MULTI_CPU"))
         import_text(import, "device", type, "cpu");
-    if (type->kind == NODE_SCALAR && is_off(type) && !node_text(import->root, "num_processes"))
+    if (is_off(type) && !node_text(import->root, "num_processes"))
         import_text(import, "global_num_gpus", type, "1");
     if (is_word(type, "FSDP"))
         read_sharding(import, type);

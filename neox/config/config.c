@@ -48,6 +48,8 @@ static bool read_file(Draft *draft, Source *file) {
         draft_problem(draft, "%s", error.message);
         return false;
     }
+    if (file->root.kind == NODE_NULL)
+        log_warning("%s is empty", file->path);
     file->is_import =
         accelerate_recognize(&file->root) || deepspeed_recognize(&file->root, file->path);
     return file->is_import || merge_document(draft, &file->root, file->path);

@@ -32,7 +32,7 @@ static bool holds_auto(const Node *node) {
     NODE_FOR_EACH(child, node)
         if (holds_auto(child))
             return true;
-    return strcmp(node->text, "auto") == 0;
+    return strcasecmp(node->text, "auto") == 0;
 }
 
 bool deepspeed_recognize(const Node *root, const char *path) {

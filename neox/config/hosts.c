@@ -17,7 +17,8 @@ enum {
 static const char blanks[] = " \t\r";
 
 Host *hosts_add(HostList *hosts, const char *name, int64_t ranks) {
-    hosts->items = memory_resize(hosts->items, (size_t)hosts->count + 1, sizeof *hosts->items);
+    if ((hosts->count & (hosts->count - 1)) == 0) // full at each power of two
+        hosts->items = memory_resize(hosts->items, 2 * (size_t)hosts->count + 1, sizeof(Host));
     hosts->items[hosts->count] = (Host){name ? string_format("%s", name) : NULL, ranks};
     return &hosts->items[hosts->count++];
 }
@@ -64,8 +65,6 @@ static bool add_checked(HostList *hosts, const char *name, int64_t ranks, Error 
         return fail_input(error, "'%s' is not a host name; give letters, digits, dots and dashes%s",
                           excerpt_text(name).text,
                           strchr(name, '@') ? ", and put the user in ~/.ssh/config" : "");
-    if (find_host(hosts, name))
-        return fail_input(error, "%s is listed twice; give it one line, with slots=N", name);
     if (hosts->count == MAX_HOSTS)
         return fail_input(error, "there are more than %d hosts", MAX_HOSTS);
     hosts_add(hosts, name, ranks);
@@ -102,6 +101,8 @@ static bool read_host_line(char *line, HostList *hosts, Error *error) {
                               excerpt_text(line).text, MAX_SLOTS);
     }
     line[name_length] = '\0';
+    if (find_host(hosts, line))
+        return fail_input(error, "%s is listed twice; give it one line, with slots=N", line);
     return add_checked(hosts, line, slots, error);
 }
 

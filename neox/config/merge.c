@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -99,7 +100,7 @@ static void assign(Draft *draft, const Document *document, const char *name, con
     const Key *key = key_find(name);
     bool is_import = document && document->is_import;
     if (is_import && (key || key_find_within(name)) &&
-        (node->kind == NODE_NULL || strcmp(node->text, "auto") == 0))
+        (node->kind == NODE_NULL || strcasecmp(node->text, "auto") == 0))
         return;
     if (key && is_import) {
         import_key(draft, key, node, where);

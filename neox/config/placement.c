@@ -60,6 +60,9 @@ static void take_launched_ranks(Draft *draft) {
                      "or remove the key",
                      launched);
     derive(draft, "global_num_gpus", launched, "the launcher's ranks", "global_num_gpus");
+    static const char *const unread[] = {"hostfile", "include", "exclude", "launcher_args"};
+    for (size_t i = 0; i < COUNT_OF(unread); i++)
+        note_unused(draft, unread[i]);
 }
 
 // NULL if there is none. As in GPT-NeoX, the variable wins over the key.

@@ -90,6 +90,11 @@ static bool fail_syntax(Reader *reader) {
         return fail_input(reader->error, "YAML does not allow a tab here; indent with spaces");
     if (last_line_with(reader, "```") == reader->line)
         return fail_input(reader->error, "this is a Markdown fence; remove the ``` lines");
+    int comment = (int)max_i64(last_line_with(reader, " // "), last_line_with(reader, "\t// "));
+    if (comment || string_starts_with(reader->source, "//"))
+        return fail_input(reader->error,
+                          "invalid YAML: %s; line %d has //, but comments start with #", problem,
+                          comment ? comment : 1);
     int pasted = last_line_with(reader, ":\u00A0");
     if (pasted)
         return fail_input(reader->error,

@@ -1,10 +1,9 @@
 """The configs that we and GPT-NeoX ship, and the files generated from the schema."""
 
 import json
-import subprocess
 
 import pytest
-from harness import BUILD, NEOX, ROOT, neox, shared_data
+from harness import BUILD, ROOT, neox, shared_data
 
 # Parameters of the published models, and their tokenizers' sizes.
 PUBLISHED = {
@@ -59,18 +58,42 @@ def test_our_pythia_configs_train_as_eleutherai_s_do(name):
     assert differing <= layout | per_rank | paths | {"eval_interval", "wall_clock_breakdown"}
 
 
-def test_every_key_in_gpt_neox_s_configs_is_known():
-    paths = sorted(shared_data("gpt-neox-configs").rglob("*.yml"))
-    loaded = set()
-    for path in paths:
-        process = subprocess.run([NEOX, "config", path], capture_output=True, text=True)
-        assert "unknown key" not in process.stderr
-        if process.returncode == 0:
-            loaded.add(path.stem)
+REFUSED = {
+    "1-3B-transformer-engine": "Transformer Engine is not supported",
+    "125M-dmoe": "mixture of experts is not supported",
+    "bnb_125M": "8-bit Adam is not supported",
+    "gmlp_small": "gmlp is not supported",
+    "mamba": "mamba is not supported",
+    "rwkv": "rwkv is not supported",
+}
+FRAGMENTS = {
+    "cpu_mock_config": ["125M"],
+    "local_setup": ["125M"],
+    "local_setup_wandb": ["125M"],
+    "prof": ["125M"],
+    "slurm_local": ["slurm_125M"],
+    "sparse": ["125M"],
+    "text_generation": ["125M", "local_setup"],
+    "llama/train_config": ["llama/7B"],
+}
+
+
+def test_gpt_neox_s_configs_load_and_plan_or_are_refused_by_feature():
+    folder = shared_data("gpt-neox-configs")
+    names = [str(path.relative_to(folder))[:-4] for path in folder.rglob("*.yml")]
+    assert len(names) > 50
+    for name in names:
+        files = ["-d", folder, *FRAGMENTS.get(name, []), name]
+        if feature := REFUSED.get(name.split("/")[0]):
+            errors = neox("config", *files, status=2).stderr
+            assert feature in errors and "unknown key" not in errors
         else:
-            assert process.returncode == 2
-            assert "is not supported" in process.stderr or "is missing" in process.stderr
-    assert loaded >= {"19M", "125M", "125M-json", "bf16_125M", "1-3B", "175B"}
+            neox("config", *files)
+            neox("plan", *files)
+    assert resolve(folder / "llama/7B")["ffn_hidden_size"] == 11008
+    assert (
+        json.loads(neox("plan", folder / "pythia/70M", "--json").stdout)["parameters"] == 70426624
+    )
 
 
 def test_the_reference_page_is_current():

@@ -93,6 +93,7 @@ def test_accelerates_keys_carry_over(show, text, expected):
             "other.yml:4: gradient_accumulation_steps is 0; give a whole number from 1",
         ),
         ("distributed_type: TPU", "other.yml:1: distributed_type is TPU; XLA is Accelerate's curr"),
+        ("compute_environment: LOCAL_MACHINE", "other.yml: distributed_type is missing"),
         ("distributed_type: XLA", "neox has no such back end"),
         ("distributed_type: MULTI_NPU", "give one of NO, MULTI_CPU, MULTI_GPU, FSDP, DEEPSPEED"),
         ("compute_environment: AMAZON_SAGEMAKER\nregion: x", "LOCAL_MACHINE"),
@@ -135,7 +136,7 @@ def test_a_file_may_agree_with_another_but_a_conflict_names_both(show):
 def test_auto_leaves_a_value_to_the_other_files(show):
     optimizer = {"type": "Adam", "params": {"lr": 0.5}}
     keys = {"optimizer": optimizer, "train_iters": 20, "train_batch_size": 6, "precision": "fp16"}
-    process = show("", "ds.json", "--json", **keys)
+    process = show("{}", "ds.json", "--json", **keys)
     expected = {"lr": 0.5, "min_lr": 0.25, "warmup": 0.25, "lr_decay_style": "cosine"}
     expected |= {"train_batch_size": 6, "precision": "fp16", "stage": 3, "cpu_offload": True}
     assert {key: flat(process)[key] for key in expected} == expected

@@ -190,6 +190,8 @@ UNREADABLE = {
     "run.yml:2: YAML does not allow a tab": "fp16:\n\tenabled: true",
     "Markdown fence": "```yaml\nseed: 1\n```",
     "line 1 has a no-break space": "seed:\u00a01\nwarmup: 0",
+    "line 2 has //, but comments start with #": '{\n // the seed\n "seed": 1}',
+    "run.yml is empty": "# nothing\n",
     "missing comma": '{\n"num_layers": [4]\n"seed": 1}',
     "put a space after the colon": "{num_layers:4}",
     "run.yml:2: invalid trailing UTF-8 octet; save the file as UTF-8": b"seed: 1\n# caf\xe9 noir\n",

@@ -6,6 +6,7 @@ keys, sockets and state in a temporary folder, so they cannot meet any other Slu
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -130,10 +131,14 @@ def test_under_srun_it_joins_or_says_what_srun_lacks(slurm, new_run, alone):
 
 
 def test_from_a_step_of_one_task_it_starts_its_own_ranks(slurm, new_run):
-    pair, single = new_run(**KEYS, num_gpus=2), new_run(**KEYS, launcher="slurm")
-    script = '"$0" train "$1" && "$0" train "$2"'
-    printed = slurm.run("srun", "-n", 1, "sh", "-c", script, NEOX, pair.config, single.config)
-    assert "2 ranks over MPI" in printed and "one process" in printed
+    runs = [
+        new_run(**KEYS, num_gpus=2),
+        new_run(**KEYS, num_gpus=3, launcher="openmpi", deepspeed_slurm=True),
+        new_run(**KEYS, launcher="slurm"),
+    ]
+    script = 'for config; do "$0" train "$config" || exit; done'
+    printed = slurm.run("srun", "-n", 1, "sh", "-c", script, NEOX, *(run.config for run in runs))
+    assert re.findall(r"layout +(\w+ \w+)", printed) == ["2 ranks", "3 ranks", "one process"]
 
 
 def test_the_example_script_trains_and_saves_on_its_warning_signal(slurm, new_run):
