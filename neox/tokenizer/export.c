@@ -113,6 +113,22 @@ static bool is_plain_sentencepiece(const Tokenizer *tokenizer) {
     return is_plain;
 }
 
+static void cross_off(void *id, Slice content, const AddedToken *token) {
+    (void)content;
+    if (token->id == *(int32_t *)id)
+        *(int32_t *)id = NO_TOKEN;
+}
+
+// transformers looks for each named token in the text. Naming one that the tokenizer.json does not
+// look for would change the ids, and config.json has its number anyway.
+static void unname_unless_added(const Tokenizer *tokenizer, json_t *settings, const char *key,
+                                int32_t id) {
+    added_tokens_visit(&tokenizer->raw_tokens, cross_off, &id);
+    added_tokens_visit(&tokenizer->normalized_tokens, cross_off, &id);
+    if (id != NO_TOKEN && !json_is_true(json_object_get(settings, "split_special_tokens")))
+        json_object_del(settings, key);
+}
+
 static json_t *describe_settings(const Tokenizer *tokenizer, bool has_json) {
     json_t *settings = json_pack("{ss so so sb s[ss]}", "tokenizer_class",
                                  has_json ? "PreTrainedTokenizerFast" : "SentencePieceBackend",
@@ -127,6 +143,8 @@ static json_t *describe_settings(const Tokenizer *tokenizer, bool has_json) {
     // This makes a literal end-of-document token plain text, as it was in training.
     if (!tokenizer_file(tokenizer, TOKENIZER_JSON).data)
         json_object_set_new(settings, "split_special_tokens", json_true());
+    unname_unless_added(tokenizer, settings, "bos_token", tokenizer->bos);
+    unname_unless_added(tokenizer, settings, "eos_token", tokenizer->eod);
     if (!has_json) {
         static const char *const frames[2][2] = {{"none", "eos"}, {"bos", "bos_eos"}};
         bool adds_bos = tokenizer->before.count > 0, adds_eos = tokenizer->after.count > 0;

@@ -86,7 +86,8 @@ static bool take_field(Message *message, WireField *field) {
                       : wire == WIRE_4_BYTES ? 4
                       : wire == WIRE_NUMBER  ? 0
                                              : UINT64_MAX;
-    if (message->is_damaged |= length > message->rest.length)
+    message->is_damaged |= length > message->rest.length;
+    if (message->is_damaged)
         return false;
     field->bytes = slice_between(message->rest, 0, length);
     message->rest = slice_between(message->rest, length, message->rest.length);

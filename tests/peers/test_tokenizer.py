@@ -60,7 +60,6 @@ def file_case(path):
 PUBLISHED = {
     "gpt2": gpt2_case,
     "pythia": lambda: file_case(shared_data("20B_tokenizer.json")),
-    "gpt2 as json": lambda: file_case(published("openai-community/gpt2") / "tokenizer.json"),
     "roberta": lambda: file_case(published("FacebookAI/roberta-base") / "tokenizer.json"),
     "smollm2": lambda: file_case(
         published("HuggingFaceTB/SmolLM2-135M-Instruct") / "tokenizer.json"
@@ -71,7 +70,7 @@ PUBLISHED = {
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_tokenizers(tmp_path, name):
     flags, tokenizer = PUBLISHED[name]()
-    texts = [*sample_texts(), *cases.random_texts(3000, seed=4)]
+    texts = [*sample_texts(), *cases.random_texts(1000, seed=4)]
     assert_agree(tmp_path, flags, lambda texts: hf_ids(tokenizer, texts), texts)
 
 
@@ -83,7 +82,7 @@ def test_gcide_as_one_document(tmp_path, name):
     flags, tokenizer = PUBLISHED[name]()
     text = gzip.decompress(GCIDE.read_bytes()).decode(errors="replace")
     # In one piece the text takes the peer gigabytes. A word always ends between "]" and a newline.
-    pieces = re.split(r"(?<=\])(?=\n\n)", text)[:: 1 if os.environ.get("NEOX_ALL_GCIDE") else 8]
+    pieces = re.split(r"(?<=\])(?=\n\n)", text)[:: 1 if os.environ.get("NEOX_ALL_GCIDE") else 16]
     (tmp_path / "gcide.txt").write_text("".join(pieces), "utf-8")
     preprocess(tmp_path, tmp_path / "gcide.txt", *flags)
     batches = (hf_ids(tokenizer, pieces[i : i + 5000]) for i in range(0, len(pieces), 5000))

@@ -36,7 +36,9 @@ def spm_file(name, in_folder=False):
         files = {"tokenizer.model": base64.b64encode(cases.trained_spm(name)).decode()}
         if in_folder:
             files["tokenizer_config.json"] = '{"add_bos_token": true}'
-        return file_flags("SPMTokenizer", folder if in_folder else folder / "tokenizer.model"), files
+        return file_flags(
+            "SPMTokenizer", folder if in_folder else folder / "tokenizer.model"
+        ), files
 
     return write
 
@@ -67,11 +69,15 @@ def test_an_export_loads_quietly_and_agrees(tmp_path, kind, monkeypatch, caplog)
     checkpoint = write_checkpoint(tmp_path / "save", weights, config=config, tokenizer=stored)
     neox("export", checkpoint, tmp_path / "model")
 
+    eod = json.loads((tmp_path / "model" / "config.json").read_text())["eos_token_id"]
     texts = [text + "." for text in cases.random_texts(400)]
     monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
-    with warnings.catch_warnings(action="error", category=UserWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
         peer = AutoTokenizer.from_pretrained(tmp_path / "model")
-        expected = [[*ids, peer.eos_token_id] for ids in peer(texts)["input_ids"]]
+        expected = [[*ids, eod] for ids in peer(texts)["input_ids"]]
+    # This one has <|endoftext|> in its vocabulary, but not as an added token.
+    assert peer.eos_token_id == (None if kind == "mistral" else eod)
     assert caplog.text == ""
     assert encode(tmp_path, texts, (*flags, "--append-eod")) == expected
     again = (*file_flags("HFTokenizer", tmp_path / "model"), "--append-eod")

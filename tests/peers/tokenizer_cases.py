@@ -121,6 +121,7 @@ def characters(added=(), splits=True, missing=(), byte_fallback=True, fuse_unk=T
     steps = {"decoder": decoders.Sequence([*decoder, decoders.Strip(" ", 1, 0)])} | steps
     fallbacks = [f"<0x{byte:02X}>" for byte in range(256) if byte not in missing]
     options = {"unk_token": "<unk>", "byte_fallback": byte_fallback, "fuse_unk": fuse_unk}
+    fallbacks.append("<|endoftext|>")
     added = added or [special("<unk>"), special("<s>"), special("</s>")]
     return assemble(trained_model(False, splits), fallbacks, added, steps, **options)
 
@@ -181,7 +182,11 @@ TOKENIZER_JSONS = {
     "replace": lambda: byte_level(
         normalizer=normalize.Sequence([normalize.NFKD(), normalize.Replace("the", "")])
     ),
-    **{f"{name}, {invert=}": behavior(name, invert) for name in BEHAVIORS for invert in (False, True)},
+    **{
+        f"{name}, {invert=}": behavior(name, invert)
+        for name in BEHAVIORS
+        for invert in (False, True)
+    },
 }
 
 SPM_OPTIONS = {

@@ -2,7 +2,8 @@
 
 Each run is a new process that reads the file, tokenizes it, and writes 16-bit ids with an
 end-of-document id after each document. neox's time is its whole process. A peer's leaves out
-starting Python and importing, and the slow peers' leaves out loading the tokenizer too.
+starting Python and importing, and the slow peers' leaves out loading the tokenizer too. The row "in
+memory" stops as soon as gigatoken returns, and writes nothing.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,11 +28,12 @@ from typing import Any
 import numpy as np
 
 GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
+PACKAGES = ["gigatoken", "tiktoken", "tokenizers"]
 DOCUMENT_LENGTH = 4000  # characters, as is usual on the web
 END_OF_TEXT = 50256
 GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
 # The slow peers get one document in this many, so that the whole takes about a minute.
-STRIDES = {"neox": 1, "gigatoken": 1, "tiktoken": 16, "tokenizers": 64}
+STRIDES = {"neox": 1, "gigatoken": 1, "gigatoken, in memory": 1, "tiktoken": 16, "tokenizers": 64}
 
 
 def sources() -> Iterator[str]:
@@ -65,12 +68,16 @@ def join(documents: list[Any]) -> Any:
     return np.concatenate([part for ids in documents for part in (ids, [END_OF_TEXT])])
 
 
-def prepare_gigatoken(tokenizer_json: Path) -> Encode:
+def prepare_gigatoken(tokenizer_json: Path, writes: bool = True) -> Encode:
     gigatoken, awkward = map(importlib.import_module, ("gigatoken", "awkward"))
 
     def encode(corpus: Path, workers: int) -> Any:
         tokenizer = gigatoken.Tokenizer(str(tokenizer_json))
-        documents = tokenizer.encode_files(gigatoken.JsonlFileSource([corpus]), parallel=workers > 1)
+        documents = tokenizer.encode_files(
+            gigatoken.JsonlFileSource([corpus]), parallel=workers > 1
+        )
+        if not writes:
+            return np.zeros(0)
         ids = awkward.to_numpy(awkward.flatten(documents)).astype("uint16")
         return np.insert(ids, np.cumsum(awkward.to_numpy(awkward.num(documents))), END_OF_TEXT)
 
@@ -100,8 +107,9 @@ def prepare_tokenizers(tokenizer_json: Path) -> Encode:
     return lambda corpus, _: join([e.ids for e in tokenizer.encode_batch_fast(read_texts(corpus))])
 
 
-PEERS = {
+PEERS: dict[str, Callable[[Path], Encode]] = {
     "gigatoken": prepare_gigatoken,
+    "gigatoken, in memory": partial(prepare_gigatoken, writes=False),
     "tiktoken": prepare_tiktoken,
     "tokenizers": prepare_tokenizers,
 }
@@ -147,7 +155,10 @@ class Bench:
             sys.exit(f"{name} failed:\n{process.stderr[-4000:]}")
         user, system, peak_kib = map(float, log.read_text().split())
         times = [seconds, user + system] if name == "neox" else json.loads(process.stdout)
-        return [*(corpus.stat().st_size / 1e6 / max(each, 0.01) for each in times), peak_kib / 976.6]
+        return [
+            *(corpus.stat().st_size / 1e6 / max(each, 0.01) for each in times),
+            peak_kib / 976.6,
+        ]
 
     def check_ids(self, name: str) -> None:
         self.measure("neox", STRIDES[name], 1)
@@ -163,13 +174,15 @@ def compare(bench: Bench, rounds: int) -> None:
         for name, stride in STRIDES.items():
             for workers in worker_counts:
                 runs.setdefault((name, workers), []).append(bench.measure(name, stride, workers))
-    for name in PEERS:
+    for name in PACKAGES:
         bench.check_ids(name)
     results = {key: list(map(statistics.median, zip(*runs[key], strict=True))) for key in runs}
-    print(f"{'':20}{'workers':>8}{'MB/s':>9}{'MB/CPU s':>10}{'peak MB':>9}{'x tiktoken':>12}", end="")
+    print(
+        f"{'':20}{'workers':>8}{'MB/s':>9}{'MB/CPU s':>10}{'peak MB':>9}{'x tiktoken':>12}", end=""
+    )
     print(f"{'x one worker':>14}")
     for (name, workers), (speed, cpu_speed, peak) in results.items():
-        label = name if name == "neox" else f"{name} {version(name)}"
+        label = f"{name} {version(name)}" if name in PACKAGES else name
         print(f"{label:20}{workers:8}{speed:9.1f}{cpu_speed:10.1f}{peak:9.0f}", end="")
         print(f"{speed / results['tiktoken', workers][0]:12.1f}{speed / results[name, 1][0]:14.2f}")
     print("All give the same ids.")
@@ -178,7 +191,7 @@ def compare(bench: Bench, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--megabytes", type=int, default=160)
     parser.add_argument("--peer", nargs=5, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
