@@ -20,7 +20,7 @@ static const struct {
 } shardings[] = {{1, false}, {2, true}, {3, true}, {2, false}, {3, false}};
 
 static bool is_found(const Candidate *candidate) {
-    return candidate->forecast.seconds > 0;
+    return candidate->forecast.peak_bytes > 0;
 }
 
 // Returns whether the config fits. It replaces `best` if it is also clearly faster.
