@@ -35,8 +35,9 @@ static void complain(void) {
     }
     if (listed > LISTED_RANKS)
         text_printf(&others, " and %d more", listed - LISTED_RANKS);
-    char *when = current_step ? string_format("in step %" PRId64, current_step)
-                              : string_format("while starting");
+    char *when = current_step > 0 ? string_format("in step %" PRId64, current_step)
+                                  : string_format("while %s", current_step < 0 ? "running the model"
+                                                                               : "starting");
     char host[256] = "";
     gethostname(host, sizeof host - 1);
     log_error("rank %d, on %s, has been waiting %g s %s for %s, on rank%s %s. A rank that does not "

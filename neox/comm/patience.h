@@ -16,7 +16,7 @@ typedef struct {
 void patience_start(void (*end_job)(void));
 
 void patience_set_limit(double seconds);
-void patience_note_step(int64_t step); // the one now under way, for the message
+void patience_note_step(int64_t step); // for the message: the one under way, or -1 if not training
 
 // From the main thread. `what` is a constant that completes "waiting for ...".
 void patience_begin_wait(const char *what, Ranks ranks);

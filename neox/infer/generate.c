@@ -1,11 +1,13 @@
 #include "infer/generate.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "checkpoint/listing.h"
 #include "comm/job.h"
+#include "comm/patience.h"
 #include "infer/samples.h"
 
 static bool is_set(const Config *config, const char *key) {
@@ -73,7 +75,10 @@ static bool converse(Predictor *predictor, Prompts *prompts, SampleFile file, Er
              strcmp(separator, "\n") == 0 ? "Enter" : separator);
     for (bool ok = true; ok;) {
         Text typed;
-        if (!prompts_ask(&typed, separator, error))
+        patience_set_limit(INFINITY); // the other ranks are waiting for a person
+        bool asked = prompts_ask(&typed, separator, error);
+        patience_set_limit(prompts->session->config->parallel.distributed_timeout);
+        if (!asked)
             return false;
         if (!typed.data)
             return true;

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "comm/job.h"
+#include "comm/patience.h"
 #include "train/banner.h"
 #include "train/device.h"
 #include "train/fit.h"
@@ -67,8 +68,10 @@ bool session_start(Session *session, PredictionLimits limits, Error *error) {
         banner_print_engine(engine);
         log_info("  weights    %s", session->source.folder);
     }
-    return job_agree(state_load(engine, &session->source, false, error), error) &&
-           state_publish(engine, error);
+    bool ok = job_agree(state_load(engine, &session->source, false, error), error) &&
+              state_publish(engine, error);
+    patience_note_step(-1);
+    return ok;
 }
 
 int64_t session_step(const Session *session) {
