@@ -8,11 +8,9 @@ gpu-check:
 	    $(GPU_CHECK_FLAGS)
 
 # The bundle's executable has a build folder of its own, as oneDNN alone would fill the bundle.
-NVCC_OBJECTS := $(filter %.cu.o,$(OBJECTS))
-
 bundle:
 	@tools/packages.sh install $(PACKAGE_GROUPS) bundle
-	@+$(MAKE_QUIETLY) $(BUILD)/options $(NVCC_OBJECTS)
+	@+$(MAKE_QUIETLY) all
 	@+$(MAKE_QUIETLY) BUILD=$(BUILD)/relocatable BUNDLE_OF=$(BUILD) ONEDNN=0 MPI=0 \
 	    $(BUILD)/relocatable/neox
 	@tools/bundle.sh $(BUILD)/relocatable/neox $(BUILD)/bundle
@@ -24,8 +22,10 @@ override LDFLAGS += -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
 # The shared libarchive brings 35 MB of XML and Unicode libraries, for formats that we do not read.
 LDLIBS := $(patsubst -larchive,-l:libarchive.a,$(LDLIBS)) -lnettle -llzma -llz4 -lbz2 -lzstd -lz
 
-# The kernels are slow to compile and do not depend on ONEDNN, so the main build's are reused.
-$(NVCC_OBJECTS): $(BUILD)/%: $(BUNDLE_OF)/%
+# Few objects depend on ONEDNN or MPI, and the main build lends the others.
+OWN_OBJECTS := $(addprefix $(BUILD)/objects/neox/,backend/cpu/kernels/linear.% cli/env.o comm/mpi_%)
+LENT_OBJECTS := $(filter-out $(OWN_OBJECTS),$(OBJECTS) $(CLI_OBJECTS))
+$(LENT_OBJECTS): $(BUILD)/%: $(BUNDLE_OF)/%
 	@mkdir -p $(@D)
 	cp $< $@
 endif

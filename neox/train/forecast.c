@@ -8,6 +8,7 @@
 #include "model/partition.h"
 #include "train/device.h"
 #include "train/engine.h"
+#include "train/saver.h"
 #include "train/utilization.h"
 
 // What a rank holds besides its plan. The CPU's figures are measured: the process with its matrix
@@ -189,10 +190,13 @@ Forecast forecast_run(const Config *config, const Cluster *cluster, int64_t limi
         Rehearsal rehearsal;
         rehearsal_open(&rehearsal, config, cluster->is_gpu, stage);
         MemoryPlan memory = plan_memory(&rehearsal);
-        if (memory.total > forecast.memory.total) {
+        int64_t snapshot = saver_snapshot_bytes(&rehearsal.engine, 0);
+        int64_t peak = memory.total + forecast.overhead + (cluster->is_gpu ? 0 : snapshot);
+        if (peak > forecast.peak_bytes) {
             forecast.stage = stage;
             forecast.memory = memory;
-            forecast.peak_bytes = memory.total + forecast.overhead;
+            forecast.snapshot = snapshot;
+            forecast.peak_bytes = peak;
         }
         forecast.offloaded_bytes =
             max_i64(forecast.offloaded_bytes, rehearsal.engine.host_plan.bytes[MEMORY_OPTIMIZER]);

@@ -27,7 +27,8 @@ typedef struct {
     int stage;
     MemoryPlan memory;
     int64_t overhead;   // the program, its libraries and their buffers
-    int64_t peak_bytes; // those two together
+    int64_t snapshot;   // to save from, in host memory
+    int64_t peak_bytes; // those together, but on a GPU without the snapshot
 
     int64_t offloaded_bytes;          // in host memory, for the rank with the most
     double bytes_sent[TRAFFIC_COUNT]; // in a step; each for the rank that sends the most

@@ -109,6 +109,10 @@ static void describe_memory(const Plan *plan, Text *text) {
                     use == MEMORY_SCRATCH && plan->cluster.is_gpu ? "  (estimate)" : "");
     text_printf(text, "\n             %-12s%10s  (estimate)\n", "libraries",
                 label_bytes((double)forecast->overhead).text);
+    if (forecast->snapshot)
+        text_printf(text, "snapshot   %s of host memory a rank%s, unless async_save is false\n",
+                    label_bytes((double)forecast->snapshot).text,
+                    plan->cluster.is_gpu ? "" : ", within that peak");
     if (forecast->offloaded_bytes)
         text_printf(text, "offloaded  %s of host memory a rank\n",
                     label_bytes((double)forecast->offloaded_bytes).text);
@@ -210,6 +214,7 @@ static void put_forecast(json_t *object, const Forecast *forecast) {
     json_object_set_new(object, "peak_bytes_per_rank", json_integer(forecast->peak_bytes));
     json_object_set_new(object, "memory", memory);
     json_object_set_new(object, "offloaded_bytes", json_integer(forecast->offloaded_bytes));
+    json_object_set_new(object, "snapshot_bytes", json_integer(forecast->snapshot));
     json_object_set_new(object, "bubble", json_real(forecast->bubble));
     json_object_set_new(object, "bytes_sent_per_step", sent);
 }

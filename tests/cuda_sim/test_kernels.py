@@ -45,7 +45,7 @@ def compiled():
 def test_no_kernel_spills_registers_or_uses_the_stack(compiled):
     report, ptx = compiled
     kernels = re.findall(r"entry function '(\w+)' for '(sm_\d+)'\n.*\n\s*(.*)", report)
-    assert len(kernels) == ptx.count(".entry")
+    assert len(kernels) == 2 * ptx.count(".entry")
     assert {kernel[1] for kernel in kernels} == {"sm_80", "sm_90"}
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
     assert [kernel for kernel in kernels if kernel[2] != clean] == []

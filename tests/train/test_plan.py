@@ -38,6 +38,16 @@ def test_pythia_needs_no_tokenizer_data_or_gpu():
     assert pythia("offload")["offloaded_bytes"] == 12 * result["parameters"]
 
 
+def test_a_snapshot_counts_towards_the_peak_on_a_cpu_alone():
+    saving = {"save": "somewhere"}
+    for device, counted in (("cpu", 1), ("cuda", 0)):
+        without, result = pythia("", device=device), pythia("", device=device, **saving)
+        assert result["snapshot_bytes"] == 12 * result["parameters"]
+        growth = result["peak_bytes_per_rank"] - without["peak_bytes_per_rank"]
+        assert growth == counted * result["snapshot_bytes"]
+    assert pythia("", async_save=False, **saving)["snapshot_bytes"] == 0
+
+
 def test_traffic_and_bubble_follow_the_formulas():
     size, micro_batches, ring = 70_426_624, 1024 // 32 // 4, 3 / 4
     for name, expected in {

@@ -14,9 +14,9 @@ CUDA_HOST_SOURCES := $(filter-out neox/backend/cuda/cudnn_%,$(CUDA_HOST_SOURCES)
                      neox/backend/cuda/cudnn_absent.c
 endif
 
-# Machine code for A100 and H100, and PTX that later GPUs compile for themselves.
-NVCC_TARGETS ?= -gencode arch=compute_80,code=sm_80 \
-                -gencode 'arch=compute_90,code=[sm_90,compute_90]'
+# Machine code for A100 and H100, and PTX that later GPUs compile for themselves. The kernels
+# use nothing newer than the A100's, so one PTX serves all three, and the slow front end runs once.
+NVCC_TARGETS ?= -gencode 'arch=compute_80,code=[sm_80,sm_90,compute_80]'
 # Without exceptions or guarded statics, the kernels' host side needs no C++ library.
 NVCC_COMPILE = $(NVCC) -std=c++17 -O3 -Ineox $(NVCC_TARGETS) $(if $(WERROR),-Werror all-warnings) \
                -Xcompiler -Wall,-fno-exceptions,-fno-threadsafe-statics
