@@ -88,9 +88,8 @@ Text config_list_finetuning_defaults(const Config *config) {
     for (const Key *key = config_keys; key->status == KEY_WORKS; key++) {
         if (strcmp(config_where(config, key->name), FINETUNING_DEFAULT) != 0)
             continue;
-        char *value = value_text(values, key->name);
-        text_printf(&list, "%s%s %s", list.length ? ", " : "", key->name, value);
-        free(value);
+        text_printf(&list, "%s%s %g", list.length ? ", " : "", key->name,
+                    json_number_value(value_at(values, key->name)));
     }
     json_decref(values);
     return list;

@@ -61,7 +61,7 @@ def edit_config(model, **changes):
 def test_three_keys_are_a_whole_config(request, train, source):
     banner = train(request.getfixturevalue(source))
     assert "2 layers, width 16, 2 heads, vocabulary 515, rotary" in banner
-    assert "fine-tuning: seq_length 32, optimizer.params.lr 5e-5, train_batch_size 8" in banner
+    assert "fine-tuning: seq_length 32, optimizer.params.lr 5e-05, train_batch_size 8" in banner
 
 
 def test_the_same_command_resumes_even_without_load(tmp_path, model, train):

@@ -6,7 +6,9 @@ import shutil
 import pytest
 import torch
 import transformers
-from harness import neox
+from harness import ROOT, neox
+from huggingface_hub import hf_hub_download
+from inference import evaluate
 from safetensors.torch import load_file, save_file
 from training import Run, make_corpus
 
@@ -245,3 +247,22 @@ def test_a_shared_norm_is_exported_twice(tmp_path, corpus):
     run.train()
     ids = torch.tensor(run.batch(1))
     assert run.curve()[0] == pytest.approx(reload(tmp_path / "out")(ids, labels=ids).loss.item())
+
+
+def test_the_published_gpt2_on_real_text(tmp_path):
+    name = "openai-community/gpt2"
+    model = transformers.AutoModelForCausalLM.from_pretrained(name).eval()
+    neox(
+        *("preprocess_data", "--input", ",".join([str(ROOT / "docs" / "training.md")] * 3)),
+        *("--output-prefix", tmp_path / "text", "--tokenizer-type", "HFTokenizer"),
+        *("--vocab-file", hf_hub_download(name, "tokenizer.json")),
+    )
+    keys = {"load": f"hf:{name}", "data_path": str(tmp_path / "text_text_document")}
+    keys |= {"split": "1,1,1", "seq_length": 200, "train_batch_size": 1, "eval_iters": 1}
+    config = tmp_path / "run.json"
+    config.write_text(json.dumps(keys))
+    sample = neox("batch", config, "--step", 1, "--split", "test", "--ids").stdout
+    ids = torch.tensor([list(map(int, sample.split()))])
+    with torch.no_grad():
+        expected = model(ids, labels=ids).loss.item()
+    assert evaluate(config)["test"]["loss"] == pytest.approx(expected, abs=1e-4)
