@@ -48,7 +48,7 @@ int64_t rows_to_theirs(const ModelConfig *model, RowOrder order, int64_t row) {
     if (place < heads.begin || place >= heads.end)
         return -1;
     if (channel < turning)
-        channel = channel % (turning / 2) * 2 + channel / (turning / 2);
+        channel = channel < turning / 2 ? 2 * channel : 2 * channel - turning + 1;
     head = head / group_size(model) * span_length(heads) + place - heads.begin;
     return head * model->head_dim + channel;
 }

@@ -92,7 +92,7 @@ bool tensor_set_add(TensorSet *set, const char *path, const char *name, const Fi
         set->files = memory_resize(set->files, set->file_count + 1, sizeof *set->files);
         set->files[set->file_count++] = (TensorFile){string_format("%s", path), -1};
     }
-    if ((set->count & (set->count - 1)) == 0) // full at each power of two
+    if (!set->tensors || (set->count & (set->count - 1)) == 0) // full at each power of two
         set->tensors = memory_resize(set->tensors, 2 * set->count + 1, sizeof *set->tensors);
     if (!set->positions)
         set->positions = json_object();
