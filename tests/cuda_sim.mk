@@ -9,7 +9,7 @@ test-cuda-sim:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python test simulator
 	@+$(MAKE_QUIETLY) CUDA=1 all
 	@+$(MAKE_SIMULATED) NEOX_NVCC_BUILD=$(BUILD) simulator $(VENV)/test.installed
-	NEOX_BUILD=$(BUILD)/sim NEOX_NVCC_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(PYTEST_FLAGS) tests/cuda_sim
+	NEOX_BUILD=$(BUILD)/sim NEOX_NVCC_BUILD=$(BUILD) $(RUN_PYTEST) tests/cuda_sim
 
 lint-cuda:
 	@tools/packages.sh install $(PACKAGE_GROUPS) test lint

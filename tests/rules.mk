@@ -1,7 +1,8 @@
 # Tests, linters and benchmarks. Each target installs what it needs: system packages through
 # tools/packages.sh, and Python packages into $(VENV).
 VENV ?= .venv
-PYTEST = NEOX_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(PYTEST_FLAGS)
+RUN_PYTEST = $(VENV)/bin/pytest -q -n auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+PYTEST = NEOX_BUILD=$(BUILD) $(RUN_PYTEST)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(filter-out tests/cuda_sim/%,$(wildcard tests/*/test_*.c)))
 
 unit-tests: $(UNIT_TESTS)
@@ -27,7 +28,7 @@ test:
 test-peers:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python peers
 	@+$(MAKE_QUIETLY) all $(VENV)/peers.installed
-	$(PYTEST) tests/peers
+	OMP_NUM_THREADS=1 $(PYTEST) tests/peers
 
 test-slurm:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python slurm
@@ -65,9 +66,13 @@ C_FILES := $(shell find neox tests tools -name '*.[ch]')
 NEEDS_CUDA := neox/backend/cuda/% neox/comm/nccl_transport.c tests/cuda_sim/%
 TIDY_TARGETS := $(addprefix tidy/,$(filter-out $(if $(NVCC),,$(NEEDS_CUDA)),$(filter %.c,$(C_FILES))))
 
+# How many paths the analyzer follows through a function. Its own 225000 takes five times as long.
+TIDY_NODES ?= 40000
+TIDY_DEPTH = -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
+
 $(KERNEL_SOURCES:%=tidy/%): TIDY_FLAGS := -DKERNEL_SET=portable
 $(TIDY_TARGETS): tidy/%: | $(GENERATED_HEADERS)
-	@output=$$(clang-tidy --quiet $* -- $(LANGUAGE) -Itests $(TIDY_FLAGS) 2>&1) || \
+	@output=$$(clang-tidy --quiet $* -- $(LANGUAGE) -Itests $(TIDY_DEPTH) $(TIDY_FLAGS) 2>&1) || \
 	    { echo "$$output"; exit 1; }
 
 lint:

@@ -42,7 +42,7 @@ mutant:
 
 KERNEL_TIDY_TARGETS := $(CUDA_KERNELS:%=tidy/%)
 $(KERNEL_TIDY_TARGETS): tidy/%:
-	@output=$$(clang-tidy --quiet $* -- $(KERNEL_LANGUAGE) 2>&1) || { echo "$$output"; exit 1; }
+	@output=$$(clang-tidy --quiet $* -- $(KERNEL_LANGUAGE) $(TIDY_DEPTH) 2>&1) || { echo "$$output"; exit 1; }
 
 tidy-kernels: $(KERNEL_TIDY_TARGETS)
 
