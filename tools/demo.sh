@@ -26,6 +26,6 @@ run "$build/neox" preprocess_data --tokenizer-type HFTokenizer --vocab-file "$de
 run "$build/neox" train configs/demo.yml --set "data_path=$demo/corpus_text_document" \
     --set tokenizer_type=HFTokenizer --set "vocab_file=$demo/tokenizer.json" \
     --set "save=$demo/checkpoints" --set "log_dir=$demo/logs" "$@"
+printf '\nTo look at the model: tools/inspect_checkpoint %s\n' "$demo/checkpoints" >&2
 run "$build/neox" generate --load "$demo/checkpoints" --prompt The --maximum-tokens 100 \
     --temperature 0.8 --top-p 0.9
-printf '\nTo look at the model: tools/inspect_checkpoint %s\n' "$demo/checkpoints" >&2

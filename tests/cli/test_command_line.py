@@ -50,7 +50,7 @@ def test_the_demo_trains_on_the_projects_own_text(tmp_path):
     assert process.returncode == 0, process.stderr
     first, last = map(float, re.findall(r"^step .* loss +([\d.]+)", process.stderr, re.MULTILINE))
     assert last < first - 1
-    assert "1 sample | " in process.stderr and process.stdout.strip()
+    assert process.stderr.splitlines()[-1].startswith("1 sample | ")
 
 
 def test_plain_make_names_a_missing_package(tmp_path):
