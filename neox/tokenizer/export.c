@@ -104,8 +104,8 @@ static json_t *describe_pipeline(const Tokenizer *tokenizer, const json_t *setti
 // Whether a tokenizer.json can say exactly what this SentencePiece model does, as for Llama's.
 static bool is_plain_sentencepiece(const Tokenizer *tokenizer) {
     const SpmNormalizer *normalizer = &tokenizer->normalizer.steps[0].sentencepiece;
-    bool is_plain = normalizer->rules.length == 0 && !normalizer->removes_extra_spaces &&
-                    tokenizer->normalized_tokens.node_count == 0;
+    bool is_plain =
+        spm_only_marks_spaces(normalizer) && tokenizer->normalized_tokens.node_count == 0;
     Merge *merges = bpe_list_merges(&tokenizer->bpe);
     for (size_t i = 0; i < tokenizer->bpe.merge_count; i++)
         is_plain &= merges[i].left < VOCABULARY_LIMIT && merges[i].right < VOCABULARY_LIMIT;

@@ -1,7 +1,7 @@
 #include "tokenizer/spm_normalizer.h"
 
 #include "base/utf8.h"
-#include "tokenizer/unicode.h"
+#include "tokenizer/normalizer.h"
 
 enum {
     UNIT_SIZE = sizeof(uint32_t),
@@ -56,6 +56,10 @@ static size_t match_rule(const Text *rules, Slice text, Slice *replacement) {
     return matched;
 }
 
+bool spm_only_marks_spaces(const SpmNormalizer *normalizer) {
+    return normalizer->rules.length == 0 && !normalizer->removes_extra_spaces;
+}
+
 bool spm_rewrites(const SpmNormalizer *normalizer, Slice text) {
     Slice replacement;
     return match_rule(&normalizer->rules, text, &replacement) > 0;
@@ -80,7 +84,11 @@ void spm_normalize(const SpmNormalizer *normalizer, Slice text, bool continues, 
     Slice marker = slice_of(SPACE_MARKER);
     bool drops_spaces = normalizer->removes_extra_spaces && !continues;
     text_append(output, marker.data, normalizer->adds_prefix && !continues ? marker.length : 0);
-    while (text.length > 0 && output->length <= INT32_MAX) {
+    if (spm_only_marks_spaces(normalizer)) {
+        append_replacing(output, text, slice_of(" "), marker);
+        return;
+    }
+    while (text.length > 0 && output->length <= LONGEST_TEXT) {
         Slice piece = take(normalizer, &text);
         while (drops_spaces && piece.length > 0 && piece.data[0] == ' ')
             piece = slice_between(piece, 1, piece.length);

@@ -13,6 +13,9 @@ typedef struct {
 
 bool spm_rules_are_sound(Slice rules);
 
+// Whether all that it does is mark spaces, and perhaps put one first, as for Llama.
+bool spm_only_marks_spaces(const SpmNormalizer *normalizer);
+
 // Whether some rule rewrites the start of `text`, which is not empty.
 bool spm_rewrites(const SpmNormalizer *normalizer, Slice text);
 

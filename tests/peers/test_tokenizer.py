@@ -30,7 +30,7 @@ def hf_ids(tokenizer, texts):
 
 
 def assert_agree(folder, flags, peer, texts=None):
-    """`peer` gives the ids of a list of texts. Those with none would be dropped, so are left out."""
+    """`peer` gives the ids of a list of texts. An empty one is dropped, so the shortest go."""
     texts = texts or sample_texts()
     cases = [(text, ids) for text, ids in zip(texts, peer(texts), strict=True) if len(ids) > 2]
     assert len(cases) > len(texts) / 2
@@ -124,7 +124,7 @@ def test_every_character_has_its_category(tmp_path, categories):
 
 @pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD"])
 def test_every_character_is_normalized_alike(tmp_path, form):
-    texts = [text for text in every_character("?") if "\U00020000" > text[0] or text > "\U0002f7ff"]
+    texts = [text for text in every_character("?") if not "\U00020000" < text < "\U0002f700"]
     texts += [unicodedata.normalize("NFD", text) for text in texts if text < "\uac00"]
     texts += ["".join(f"a{c}\u0334" for c in text if unicodedata.combining(c)) for text in texts]
     texts = [text for text in texts if text] + ["\U00011935\U00011930", "\uac00\u11a7\u11a8"]
