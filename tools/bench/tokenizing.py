@@ -50,6 +50,8 @@ def write_corpora(folder: Path, megabytes: int) -> None:
             document = {"text": text[start : start + DOCUMENT_LENGTH]}
             lines.append(json.dumps(document, ensure_ascii=False).encode() + b"\n")
             size += len(lines[-1])
+            if size > megabytes * 1e6:
+                break
         if size > megabytes * 1e6:
             break
     for stride in set(STRIDES.values()):
