@@ -193,17 +193,12 @@ bool word_cache_encode(WordCache *cache, const WordBatch *words, int32_t *ids, s
     ShortEntry *sets[WORD_BATCH_CAPACITY];
     size_t word_count = words->count;
     int32_t *next = ids;
-    for (size_t ahead = 0; ahead < word_count + LOOK_AHEAD; ahead++) {
-        if (ahead < word_count) {
+    for (size_t i = 0, ahead = 0; i < word_count; i++) {
+        for (; ahead < word_count && ahead <= i + LOOK_AHEAD; ahead++) {
             keys[ahead] = key_of(cache, word_batch_get(words, ahead));
             sets[ahead] = cache->short_sets[pick_set(hash_of(keys[ahead]), cache->short_count)];
             __builtin_prefetch(sets[ahead]);
-        } else if (ahead < LOOK_AHEAD) {
-            ahead = LOOK_AHEAD;
         }
-        size_t i = ahead - LOOK_AHEAD;
-        if (i >= word_count)
-            continue;
         size_t id_count = copy_ids(sets[i], next);
         if (__builtin_expect(!holds(sets[i], keys[i]) || id_count == IS_LONG, false)) {
             size_t slow_count;
