@@ -193,12 +193,15 @@ bool word_cache_encode(WordCache *cache, const WordBatch *words, int32_t *ids, s
     ShortEntry *sets[WORD_BATCH_CAPACITY];
     size_t word_count = words->count;
     int32_t *next = ids;
-    for (size_t i = 0, ahead = 0; i < word_count; i++) {
-        for (; ahead < word_count && ahead <= i + LOOK_AHEAD; ahead++) {
+    size_t lag = word_count < LOOK_AHEAD ? word_count : LOOK_AHEAD;
+    for (size_t ahead = 0, i = 0; i < word_count; ahead++) {
+        if (ahead < word_count) {
             keys[ahead] = key_of(cache, word_batch_get(words, ahead));
             sets[ahead] = cache->short_sets[pick_set(hash_of(keys[ahead]), cache->short_count)];
             __builtin_prefetch(sets[ahead]);
         }
+        if (ahead < lag)
+            continue;
         size_t id_count = copy_ids(sets[i], next);
         if (__builtin_expect(!holds(sets[i], keys[i]) || id_count == IS_LONG, false)) {
             size_t slow_count;
@@ -207,6 +210,7 @@ bool word_cache_encode(WordCache *cache, const WordBatch *words, int32_t *ids, s
             id_count = slow_count;
         }
         next += id_count;
+        i++;
     }
     cache->words += (int64_t)word_count;
     *count += (size_t)(next - ids);
