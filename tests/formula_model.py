@@ -1,4 +1,4 @@
-"""GPT-NeoX's transformer as its formulas read, in PyTorch, over the tensors of one of our checkpoints."""
+"""GPT-NeoX's transformer as its formulas read, in PyTorch, over a checkpoint's tensors."""
 
 import math
 

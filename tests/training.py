@@ -64,7 +64,7 @@ class Run:
 
     @contextlib.contextmanager
     def start(self):
-        """Runs it, with what it prints in `stderr`. A failing or stuck test does not leave it running."""
+        """Runs it, with what it prints in `stderr`. It never outlives the test."""
         env = QUIET_WAITING | os.environ | {"OMP_NUM_THREADS": "1"}
         command = [NEOX, "train", self.config]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:

@@ -10,22 +10,14 @@
 #include "comm/job.h"
 
 const Command *const commands[] = {
-    &train_command,
-    &eval_command,
-    &generate_command,
-    &init_command,
-    &config_command,
-    &plan_command,
-    &batch_command,
-    &export_command,
-    &report_command,
-    &selftest_command,
-    &completion_command,
-    &env_command,
-    &train_tokenizer_command,
-    &preprocess_data_command,
-    &dataset_command,
-    &inspect_checkpoint_command,
+    &train_command,           &eval_command,
+    &generate_command,        &init_command,
+    &config_command,          &plan_command,
+    &batch_command,           &export_command,
+    &report_command,          &selftest_command,
+    &completion_command,      &env_command,
+    &train_tokenizer_command, &preprocess_data_command,
+    &dataset_command,         &inspect_checkpoint_command,
 };
 const size_t command_count = COUNT_OF(commands);
 

@@ -92,8 +92,12 @@ static bool read_choice(Draft *draft, const Key *key, const Node *node, int *ele
     return true;
 }
 
-// `pos_emb: None` is the choice "none", not a request for the default.
+// `pos_emb: None` is the choice "none", not a request for the default. Empty text is most often a
+// shell variable that was not set, and so an error; but for one key it is GPT-NeoX's own default.
 static bool is_null(const Key *key, const Node *node) {
+    if (node->kind == NODE_SCALAR && !node->text[0] &&
+        strcmp(key->name, "eval_results_prefix") == 0)
+        return true;
     return node->kind == NODE_NULL && !find_choice(key, node->text);
 }
 

@@ -76,8 +76,7 @@ static bool load(int kind_count) {
     Checkpoint checkpoint;
     int64_t right = 0;
     ModelState state = {&table, whole, COUNT_OF(whole), kind_count, count_right_values, &right};
-    bool ok = open_latest(&checkpoint) &&
-              checkpoint_load(&checkpoint, &state, &error);
+    bool ok = open_latest(&checkpoint) && checkpoint_load(&checkpoint, &state, &error);
     checkpoint_close(&checkpoint);
     if (ok)
         assert_int_equal(right, kind_count * table.elements);

@@ -299,3 +299,7 @@ def test_random_values_are_refused_or_load_again(resolve, tmp_path):
             accepted += 1
             assert resolve(process.stdout) == json.loads(process.stdout), changes
     assert accepted >= 10
+
+
+def test_an_empty_results_prefix_is_none_as_in_gpt_neox(resolve):
+    assert resolve(BASE + 'eval_results_prefix: ""')["eval_results_prefix"] is None

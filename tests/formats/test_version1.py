@@ -1,6 +1,6 @@
 """A dataset and a checkpoint as format version 1 stored them. They must never be made again.
 
-Two tensor-parallel ranks saved step 3 of version1/run.yml; version1/rest.jsonl is how that run went on.
+Two tensor-parallel ranks saved step 3 of version1/run.yml; rest.jsonl is how that run went on.
 """
 
 import json

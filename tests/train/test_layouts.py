@@ -8,7 +8,6 @@ from harness import ROOT, neox
 from layouts import MODELS, RICH_MODELS, assert_same_run, layout
 from training import Run, assert_same_bits
 
-
 pytestmark = pytest.mark.usefixtures("with_mpi")
 
 

@@ -36,6 +36,9 @@ template <Owner OWNER> struct Walk {
     bool busy = false;
     int first_column = 0; // the position of this thread's
 
+    DEVICE explicit Walk(Share share) : own(share) {
+    }
+
     DEVICE int query(int q) const {
         return (OWNER == BY_QUERIES ? own.first + patch_row(0) : first_column) + q;
     }
@@ -56,7 +59,7 @@ template <Owner OWNER> struct CausalWalk : Walk<OWNER> {
     int first;
 
     DEVICE CausalWalk(const AttentionMask &, Share share)
-        : Base{share}, first(OWNER == BY_QUERIES ? 0 : share.first) {
+        : Base(share), first(OWNER == BY_QUERIES ? 0 : share.first) {
         busy = own.occupies_this_warp();
     }
 
@@ -90,7 +93,7 @@ template <Owner OWNER> struct MaskedWalk : Walk<OWNER> {
     int strips[STRIPS] = {};
     unsigned seen = 0; // a bit for each cell
 
-    DEVICE MaskedWalk(const AttentionMask &mask, Share share) : Base{share}, mask(mask) {
+    DEVICE MaskedWalk(const AttentionMask &mask, Share share) : Base(share), mask(mask) {
         int64_t reach = mask.window ? own.end() + mask.window : own.length;
         untried = OWNER == BY_QUERIES ? first_key(own.first) / STRIP * STRIP : own.first;
         end = OWNER == BY_QUERIES ? own.end() : reach < own.length ? int(reach) : own.length;
