@@ -126,6 +126,19 @@ static bool download(const Repository *repository, const char *cache, const char
                                      repository->id);
 }
 
+// The small files come first, so that no one waits for the weights of a model that is then refused.
+static bool check_before_weights(const Repository *repository, const char *cache, Error *error) {
+    if (!download(repository, cache, NULL, error))
+        return false;
+    char *folder = snapshot_folder(cache, repository);
+    Config config = {0};
+    bool ok =
+        !folder_has(folder, "config.json") || hugging_face_read_config(folder, &config, error);
+    config_free(&config);
+    free(folder);
+    return ok;
+}
+
 char *hub_find(const char *name, HubPart part, bool may_fetch, Error *error) {
     static const char *const forms[] = {"model*.safetensors*", "pytorch_model*.bin*"};
     Repository repository;
@@ -142,7 +155,9 @@ char *hub_find(const char *name, HubPart part, bool may_fetch, Error *error) {
                                               : "tokenizer");
         else if (i == 0)
             log_info("fetching %s with `hf download`", name);
-        ok = ok && download(&repository, cache, part == HUB_MODEL ? forms[i] : NULL, error);
+        ok = ok &&
+             (part != HUB_MODEL || i > 0 || check_before_weights(&repository, cache, error)) &&
+             download(&repository, cache, part == HUB_MODEL ? forms[i] : NULL, error);
         free(folder);
         folder = snapshot_folder(cache, &repository);
     }

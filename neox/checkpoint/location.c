@@ -1,6 +1,8 @@
 #include "checkpoint/location.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/memory.h"
@@ -23,6 +25,21 @@ static Resolution resolve_stepless(Location *location, const char *name, int64_t
     return location->path ? RESOLVED_FOUND : RESOLVED_FAILED;
 }
 
+// transformers takes a bare OWNER/NAME, and a browser gives the address of the model's page.
+static void suggest_hub(const char *name, Error *error) {
+    static const char site[] = "https://huggingface.co/";
+    const char *id = name + (string_starts_with(name, site) ? strlen(site) : 0);
+    const char *slash = strchr(id, '/');
+    if (!slash || slash == id || !slash[1] || strchr(slash + 1, '/'))
+        return;
+    char *owner = string_format("%.*s", (int)(slash - id), id);
+    if (id != name || !path_exists(owner))
+        error_set(error, error->kind,
+                  "%s; for the model on the Hugging Face Hub, write " HUB_PREFIX "%s",
+                  error->message, id);
+    free(owner);
+}
+
 Resolution location_resolve(Location *location, const char *name, int64_t step, bool may_fetch,
                             Error *error) {
     *location = (Location){FORMAT_OURS};
@@ -42,6 +59,7 @@ Resolution location_resolve(Location *location, const char *name, int64_t step, 
                   "there is no checkpoint in %s: it has a config.json, but no model.safetensors, "
                   "pytorch_model.bin or index of such files",
                   name);
+    suggest_hub(name, error);
     return RESOLVED_NOTHING;
 }
 

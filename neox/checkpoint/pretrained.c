@@ -71,6 +71,7 @@ bool pretrained_find_parent(ParentQuery *query, Error *error) {
             : open_named(&model, query->load, query->iteration, query->may_fetch, error);
     if (model.import && !model.config.record)
         query->vocabulary = gpt_neox_vocabulary(&model.import->shards);
+    query->is_foreign = model.import != NULL;
     query->parent = model.config;
     model.config = (Config){0};
     pretrained_close(&model);

@@ -199,6 +199,12 @@ static CheckpointConfig peek(const Draft *draft, Config *scratch, struct ConfigR
     return scratch->checkpoint;
 }
 
+// Such a config is one mistake, and not a list of the keys that fine-tuning would have supplied.
+static bool forgets_finetune(const Draft *draft, const ParentQuery *query) {
+    return query->purpose == CONFIG_FOR_TRAIN && query->is_foreign && !query->finetune &&
+           !has_value(draft, "optimizer.type") && !has_value(draft, "optimizer.params.lr");
+}
+
 bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose purpose) {
     ParentQuery query = {given_text(draft, "load"), given_text(draft, "save"), .purpose = purpose};
     if (!sources->find_parent || !query.load || !query.load[0])
@@ -221,6 +227,10 @@ bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose
         else
             draft_problem(draft, "%s: load: %s", where(draft, "load"), error.message);
         return draft->lacks_model;
+    }
+    if (forgets_finetune(draft, &query)) {
+        draft_reject(draft, "load", "only its weights can be used, so set finetune: true");
+        query.finetune = true;
     }
     if (query.vocabulary) {
         supply(draft, "padded_vocab_size", json_integer(query.vocabulary),

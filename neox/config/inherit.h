@@ -17,6 +17,7 @@ struct ParentQuery {
 
     Config parent;      // the answer: a stored config, or {0} if the run may start afresh
     int64_t vocabulary; // without a parent: the rows of the embedding, if weights came with no keys
+    bool is_foreign;    // only its weights can be used
 };
 
 // Whether the size of the model's vocabulary, and as a rule its shape, came from `load`.

@@ -73,9 +73,10 @@ static void check_rotary(Draft *draft) {
 static void check_positions(Draft *draft) {
     const ModelConfig *model = &draft->config->model;
     int64_t rows = model->max_position_embeddings;
+    bool is_fixed = draft->config->record->has_parent && model->pos_emb == POSITION_KIND_LEARNED;
     if (rows && model->seq_length > rows)
-        draft_reject(draft, "seq_length",
-                     "lower it, or raise max_position_embeddings (%" PRId64 ", %s)", rows,
+        draft_reject(draft, "seq_length", "%s max_position_embeddings (%" PRId64 ", %s)",
+                     is_fixed ? "give at most the loaded model's" : "lower it, or raise", rows,
                      where(draft, "max_position_embeddings"));
     else if (model->pos_emb != POSITION_KIND_LEARNED)
         note_unused(draft, "opt_pos_emb_offset");

@@ -84,6 +84,8 @@ def test_a_mistyped_load_never_trains(tmp_path, model, train, shape, typo):
 def test_a_foreign_model_is_neither_resumed_nor_saved_over(model, train):
     keys = {"seq_length": 8, "lr": 1, "train_batch_size": 1, "status": 2}
     assert "set finetune: true" in train(model, finetune=False, **keys)
+    message = train(model, finetune=False, status=2)
+    assert "set finetune: true" in message and message.count("\n") == 1
     assert "give save a new folder" in train(model, save=model, **keys)
 
 
@@ -105,6 +107,11 @@ def test_a_contradiction_names_both_values(model, train, key, value, was):
 def test_what_may_differ(model, train):
     message = train(model, max_position_embeddings=64, seq_length=64, layernorm_epsilon=0.5)
     assert "layernorm_epsilon is 0.5, but was 1e-5" in message
+
+
+def test_a_table_of_positions_cannot_grow(tmp_path, train):
+    learned = write_model(tmp_path / "learned", *tiny_model(pos_emb="learned"))
+    assert "give at most the loaded model's" in train(learned, seq_length=64, status=2)
 
 
 def test_weights_without_a_tokenizer(model, train):
@@ -266,11 +273,23 @@ def test_a_model_is_fetched_once(tmp_path, model, hub, command, train):
     train("hf:us/tiny", env=hub)
     train(f"hf:us/tiny@{COMMIT}", env=hub)
     assert "hidden_size: 16" in command("config", "hf:us/tiny", env=hub).stdout
-    assert len((tmp_path / "log").read_text().splitlines()) == 1
+    assert len((tmp_path / "log").read_text().splitlines()) == 2  # the small files, then weights
     assert not list((tmp_path / "cache").rglob("*.bin"))
 
     next((tmp_path / "cache").rglob("tokenizer.json")).unlink()
     train("hf:us/tiny", env=hub)
+
+
+def test_a_refused_model_is_refused_before_its_weights_are_fetched(tmp_path, model, hub, train):
+    edit_config(model, model_type="bert")
+    assert 'model_type is "bert"' in train("hf:us/tiny", env=hub, status=2)
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
+
+
+def test_a_hub_name_without_its_prefix_is_pointed_out(tmp_path, train):
+    for name in "us/tiny", "https://huggingface.co/us/tiny":
+        assert train(name, status=2).endswith("write hf:us/tiny\n")
+    assert "hf:" not in train(tmp_path / "gone", status=2)
 
 
 def test_a_model_that_cannot_be_fetched(tmp_path, hub, train):
