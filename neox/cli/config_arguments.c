@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "backend/cuda/cuda.h"
 #include "base/memory.h"
@@ -60,4 +61,14 @@ bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Co
         free((char *)overrides[--count]);
     free(overrides);
     return ok;
+}
+
+const char *config_find_pipe(const Arguments *arguments) {
+    Words files = arguments->operands;
+    struct stat status;
+    for (size_t i = 0; i < files.count; i++)
+        if (stat(files.items[i], &status) == 0 &&
+            (S_ISFIFO(status.st_mode) || string_starts_with(files.items[i], "/dev/std")))
+            return files.items[i];
+    return NULL;
 }

@@ -23,4 +23,7 @@
 bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
                            Error *error);
 
+// The first of the files that can be read only once, or NULL.
+const char *config_find_pipe(const Arguments *arguments);
+
 #endif

@@ -16,8 +16,7 @@
 #include "train/assumptions.h"
 
 enum {
-    MOST_RANKS = 65536,
-    USUAL_GPUS_PER_MACHINE = 8
+    MOST_RANKS = 65536
 };
 
 #define USUAL_GPU_BYTES (INT64_C(80) << 30)
@@ -44,35 +43,56 @@ static bool flag_size(const Arguments *arguments, const char *name, int64_t *siz
     return true;
 }
 
-// As though the last flag were --set global_num_gpus=RANKS. `--set` is this command's first.
-static bool load_for_ranks(const Arguments *arguments, int64_t ranks, Config *config,
-                           Error *error) {
+// As though the last flags set the ranks and machines of `place`. `--set` is this command's first.
+static bool load_placed(const Arguments *arguments, const Config *place, Config *config,
+                        Error *error) {
     Words given = arguments->values[0];
-    const char **assignments = memory_new(given.count + 1, sizeof *assignments);
-    for (size_t i = 0; i < given.count; i++)
-        assignments[i] = given.items[i];
-    char *assignment = string_format("global_num_gpus=%" PRId64, ranks);
-    assignments[given.count] = assignment;
-    arguments->values[0] = (Words){assignments, given.count + 1};
+    json_t *keys = layout_rank_keys(place), *value;
+    const char **assignments = memory_new(given.count + json_object_size(keys), sizeof(char *));
+    const char *key;
+    size_t count = 0;
+    for (; count < given.count; count++)
+        assignments[count] = given.items[count];
+    json_object_foreach(keys, key, value) {
+        assignments[count++] = string_format("%s=%lld", key, json_integer_value(value));
+    }
+    arguments->values[0] = (Words){assignments, count};
     bool ok = config_from_arguments(arguments, CONFIG_FOR_SHOW, config, error);
     arguments->values[0] = given;
-    free(assignment);
+    while (count > given.count)
+        free((char *)assignments[--count]);
     free(assignments);
+    json_decref(keys);
     return ok;
+}
+
+// Whether the config loads on that many ranks, for which `place` gets the machines. It is silent.
+static bool suits_ranks(const Arguments *arguments, int64_t ranks, Config *place) {
+    Config own, moved;
+    Error ignored; // the real load reports it
+    log_set_quiet(true);
+    if (config_from_arguments(arguments, CONFIG_FOR_SHOW, &own, &ignored)) {
+        *place = (Config){.parallel = own.parallel, .launch.num_nodes = own.launch.num_nodes};
+        layout_set_ranks(place, ranks);
+    }
+    bool suits = load_placed(arguments, place, &moved, &ignored);
+    log_set_quiet(false);
+    config_free(&own);
+    config_free(&moved);
+    return suits;
 }
 
 // The config's own layout may not suit the ranks, which is the very time to search for another.
 static bool load(const Arguments *arguments, int64_t ranks, Config *config, Error *error) {
-    if (!ranks)
-        return config_from_arguments(arguments, CONFIG_FOR_SHOW, config, error);
-    if (load_for_ranks(arguments, ranks, config, error))
-        return true;
-    Error ignored;
-    if (!config_from_arguments(arguments, CONFIG_FOR_SHOW, config, &ignored))
+    Config place = {.parallel.global_num_gpus = ranks};
+    if (ranks && (config_find_pipe(arguments) || suits_ranks(arguments, ranks, &place)))
+        return load_placed(arguments, &place, config, error);
+    if (!config_from_arguments(arguments, CONFIG_FOR_SHOW, config, error))
         return false;
-    log_notice("the config's own layout does not suit %" PRId64
-               " ranks, so it is shown on %" PRId64,
-               ranks, config->parallel.global_num_gpus);
+    if (ranks)
+        log_notice("the config's own layout does not suit %" PRId64
+                   " ranks, so it is shown on %" PRId64,
+                   ranks, config->parallel.global_num_gpus);
     return true;
 }
 
@@ -83,19 +103,21 @@ static void complete_cluster(Plan *plan, int64_t ranks) {
     bool searching = ranks || cluster->rank_bytes;
     cluster->is_gpu = device == DEVICE_CHOICE_CUDA ||
                       (device == DEVICE_CHOICE_AUTO && (searching || cuda_count_devices() > 0));
-    cluster->ranks_per_machine =
-        config->parallel.num_gpus ? config->parallel.num_gpus : USUAL_GPUS_PER_MACHINE;
+    Config placed = *config;
+    layout_set_ranks(&placed, ranks ? ranks : config->parallel.global_num_gpus);
+    cluster->ranks_per_machine = layout_ranks_per_machine(&placed);
     if (!searching)
         return;
-    plan->searched_ranks = ranks ? ranks : config->parallel.global_num_gpus;
+    plan->searched_ranks = placed.parallel.global_num_gpus;
     if (!cluster->rank_bytes) {
         cluster->rank_bytes = USUAL_GPU_BYTES;
         json_array_append_new(plan->assumed,
                               json_string("--gpu-memory, which is not given, is 80G"));
     }
-    if (!config->parallel.num_gpus && plan->searched_ranks > USUAL_GPUS_PER_MACHINE)
-        json_array_append_new(plan->assumed,
-                              json_string("num_gpus, which is not set, is 8 on each machine"));
+    if (!config->parallel.num_gpus && plan->searched_ranks > cluster->ranks_per_machine)
+        json_array_append_new(plan->assumed, json_sprintf("num_gpus, which is not set, is %" PRId64
+                                                          " on each machine",
+                                                          cluster->ranks_per_machine));
 }
 
 // Rehearsing takes time in proportion to an offloaded model's size.

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 
 enum {
+    USUAL_GPUS_PER_MACHINE = 8,
     MOST_CHUNKS = 4,
     MOST_MICRO_TOKENS = 1 << 20,
     LEAST_BYTES_PER_PARAMETER = 6, // a 16-bit weight and its gradient
@@ -126,13 +127,30 @@ static int by_time(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
+int64_t layout_ranks_per_machine(const Config *config) {
+    int64_t nodes = config->launch.num_nodes;
+    if (config->parallel.num_gpus)
+        return config->parallel.num_gpus;
+    return nodes > 0 ? divide_up(config->parallel.global_num_gpus, nodes) : USUAL_GPUS_PER_MACHINE;
+}
+
+// Without num_gpus, the machines stay as they are if they can share the ranks evenly.
+void layout_set_ranks(Config *config, int64_t ranks) {
+    ParallelConfig *parallel = &config->parallel;
+    int64_t nodes = config->launch.num_nodes;
+    int64_t most = max_i64(layout_ranks_per_machine(config), USUAL_GPUS_PER_MACHINE);
+    parallel->global_num_gpus = ranks;
+    parallel->num_gpus = min_i64(parallel->num_gpus, ranks);
+    if (nodes > 0 && (parallel->num_gpus || ranks % nodes || ranks / nodes > most))
+        config->launch.num_nodes = divide_up(ranks, parallel->num_gpus ? parallel->num_gpus : most);
+}
+
 Candidates layout_search(const Config *config, int64_t ranks, const Cluster *cluster) {
     Candidates found = {memory_new(0, sizeof(Candidate))};
     double least_bytes = (double)forecast_model(config).parameters * LEAST_BYTES_PER_PARAMETER;
     bool hopeless = least_bytes > (double)ranks * (double)cluster->rank_bytes;
     Config trial = *config;
-    trial.parallel.global_num_gpus = ranks;
-    trial.parallel.num_gpus = min_i64(trial.parallel.num_gpus, ranks);
+    layout_set_ranks(&trial, ranks);
     trial.parallel.virtual_pipe_size = 1;
     for (int64_t tensor = 1; tensor <= ranks; tensor++) {
         for (int64_t stages = 1; stages <= min_i64(ranks / tensor, config->model.num_layers + 1);
@@ -163,20 +181,27 @@ static void put_switched(json_t *keys, const char *key, bool value, bool origina
         json_object_set_new(keys, key, json_boolean(value));
 }
 
-// The ranks and the batch are always given, since the original may have derived them.
+json_t *layout_rank_keys(const Config *config) {
+    json_t *keys = json_object();
+    put_changed(keys, "global_num_gpus", config->parallel.global_num_gpus, 0);
+    put_changed(keys, "num_gpus", config->parallel.num_gpus, 0);
+    put_changed(keys, "num_nodes", max_i64(config->launch.num_nodes, 0), 0);
+    return keys;
+}
+
+// The ranks, a shard's size and the batch are always given, since the original may have derived
+// them.
 json_t *layout_keys(const Config *candidate, const Config *original) {
     const ParallelConfig *now = &candidate->parallel, *was = &original->parallel;
     const TrainingConfig *batch = &candidate->training;
-    json_t *keys = json_object();
-    put_changed(keys, "global_num_gpus", now->global_num_gpus, 0);
-    put_changed(keys, "num_gpus", now->num_gpus, was->num_gpus);
+    json_t *keys = layout_rank_keys(candidate);
     put_changed(keys, "model_parallel_size", now->model_parallel_size, was->model_parallel_size);
     put_changed(keys, "pipe_parallel_size", parallel_stages(now), parallel_stages(was));
     put_changed(keys, "virtual_pipe_size", now->virtual_pipe_size, was->virtual_pipe_size);
     put_switched(keys, "sequence_parallel", now->sequence_parallel, was->sequence_parallel);
     put_changed(keys, "zero_optimization.stage", now->zero_stage, was->zero_stage);
     put_changed(keys, "zero_optimization.mics_shard_size", now->mics_shard_size,
-                was->mics_shard_size > 0 ? was->mics_shard_size : -1);
+                was->mics_shard_size > 0 ? 0 : -1);
     put_switched(keys, "zero_optimization.cpu_offload", now->cpu_offload, was->cpu_offload);
     if (was->offload_device != OFFLOAD_DEVICE_NONE && !now->cpu_offload)
         json_object_set_new(keys, "zero_optimization.offload_optimizer.device",

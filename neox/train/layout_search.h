@@ -20,6 +20,13 @@ typedef struct {
 // The config is as forecast_run needs it, and must outlive the result. The caller frees the items.
 Candidates layout_search(const Config *config, int64_t ranks, const Cluster *cluster);
 
+// Gives a config that many ranks, with num_gpus and num_nodes to match where it has them.
+void layout_set_ranks(Config *config, int64_t ranks);
+int64_t layout_ranks_per_machine(const Config *config);
+
+// Those three keys, as far as the config has them. The caller owns the reference.
+json_t *layout_rank_keys(const Config *config);
+
 // The keys, by their dotted names, that turn the original into a candidate's config. The caller
 // owns the reference.
 json_t *layout_keys(const Config *candidate, const Config *original);

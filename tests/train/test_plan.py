@@ -106,6 +106,31 @@ def test_each_layout_can_be_pasted_and_then_fits(model, gpus, gibibytes, keys):
         assert again["bytes_sent_per_step"] == found["bytes_sent_per_step"]
 
 
+@pytest.mark.parametrize(
+    "keys, gpus, placed",
+    [
+        ({"num_nodes": 2, "num_gpus": 4}, 32, "--nodes 8 --ntasks-per-node 4"),
+        ({"num_nodes": 2, "num_gpus": 4}, 2, "--nodes 1 --ntasks-per-node 2"),
+        ({"num_gpus": 8, "model_parallel_size": 8}, 4, "--nodes 1 --ntasks-per-node 4"),
+        ({"num_nodes": 1, "global_num_gpus": 8}, 16, "--nodes 2 --ntasks-per-node 8"),
+        ({"num_nodes": 4}, 16, "--nodes 4 --ntasks-per-node 4"),
+    ],
+)
+def test_a_layout_brings_the_machines_that_it_needs(keys, gpus, placed):
+    setup = ROOT / "configs" / "local_setup.yml"
+    config = [PYTHIA / "70M.yml", setup, *settings(keys | {"launcher": "slurm"})]
+    pasted = settings(plan(*config, "--gpus", gpus)["layouts"][0]["keys"])
+    assert placed in neox("train", *config, *pasted, "--dry-run").stdout
+
+
+@pytest.mark.parametrize("gpus, falls_back", [(8, False), (3, True)])
+def test_notices_come_once(gpus, falls_back):
+    keys = settings({"model_parallel_size": 2, "gas": 2, "num_workers": 3})
+    printed = neox("plan", PYTHIA / "70M.yml", *keys, "--gpus", gpus).stderr
+    counts = [printed.count(text) for text in ("gas is 2", "no effect here", "does not suit")]
+    assert counts == [1, 1, falls_back]
+
+
 def test_a_small_model_stays_whole_and_a_large_one_is_split():
     flags = ("--gpus", 8, "--gpu-memory", "40GiB")
     assert plan(PYTHIA / "410M.yml", *flags)["layouts"][0]["bytes_sent_per_step"]["tensor"] == 0
