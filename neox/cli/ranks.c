@@ -2,33 +2,47 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "comm/job.h"
+#include "data/loader.h"
 #include "launch/launch.h"
 #include "train/stop_signal.h"
 
-static bool check_rereadable(Words files, Error *error) {
-    struct stat status;
-    for (size_t i = 0; i < files.count; i++)
-        if (stat(files.items[i], &status) == 0 &&
-            (S_ISFIFO(status.st_mode) || string_starts_with(files.items[i], "/dev/std")))
-            return fail_input(
-                error,
-                "%s can be read only once, but every rank needs the config; save it as a file",
-                files.items[i]);
-    return true;
+static bool check_rereadable(const Arguments *arguments, Error *error) {
+    const char *name = config_find_pipe(arguments);
+    return !name ||
+           fail_input(
+               error,
+               "%s can be read only once, but every rank needs the config; save it as a file",
+               name);
 }
 
-static bool start_ranks(const Arguments *arguments, ConfigPurpose purpose, const Config *config,
+// Better said before a wait in a queue. It is no error, since the nodes may see other files.
+static void warn_of_missing_inputs(Config *config) {
+    SplitSize size;
+    Error obstacle;
+    if (!loader_measure(config, &size, &obstacle))
+        log_warning("the data is not ready on this machine: %s", obstacle.message);
+    const TokenizerConfig *keys = &config->tokenizer;
+    bool reads_file = keys->vocab_file && keys->tokenizer_type != TOKENIZER_TYPE_CHAR_LEVEL;
+    if (reads_file && !path_exists(keys->vocab_file))
+        log_warning("%s: vocab_file %s is not on this machine", config_where(config, "vocab_file"),
+                    keys->vocab_file);
+}
+
+static bool start_ranks(const Arguments *arguments, ConfigPurpose purpose, Config *config,
                         Error *error) {
     bool dry = flag_given(arguments, "--dry-run");
     Words words = command_words(arguments, "--dry-run");
     CommandLine command = {0};
     bool ok = (config->parallel.global_num_gpus == 1 || job_supports_ranks(error)) &&
-              (!launch_is_needed(config) || check_rereadable(arguments->operands, error)) &&
+              (!launch_is_needed(config) || check_rereadable(arguments, error)) &&
               launch_prepare(&command, config, words.items, words.count, error);
+    if (ok && purpose == CONFIG_FOR_TRAIN &&
+        (dry || config->launch.launcher == LAUNCHER_KIND_SLURM))
+        warn_of_missing_inputs(config);
     if (ok && dry) {
         char *line = launch_describe(&command);
         puts(line);
@@ -53,6 +67,7 @@ static bool join_ranks(const Arguments *arguments, ConfigPurpose purpose, RankWo
                        Config *config, Error *error) {
     if (!watch_signals(purpose, error) || !job_join(error))
         return false;
+    launch_report_start();
     log_set_quiet(job()->rank > 0 || job_was_started_by_neox());
     bool ok = flag_given(arguments, "--dry-run")
                   ? fail_input(error, "--dry-run has nothing to show inside a launcher's job")

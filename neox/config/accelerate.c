@@ -139,7 +139,8 @@ static const Row fsdp_rows[] = {
     {"backward_prefetch", no_effect}, {"backward_prefetch_policy", no_effect},
     {"forward_prefetch", no_effect}, {"state_dict_type", no_effect}, {"use_orig_params", no_effect},
     {"cpu_ram_efficient_loading", no_effect}, {"sync_module_states", no_effect},
-    {"activation_checkpointing_offload", no_effect}, {"ignored_modules", no_effect}, {0}};
+    {"activation_checkpointing_offload", no_effect}, {"ignored_modules", no_effect},
+    {"limit_all_gathers", no_effect}, {0}};
 
 static const Row deepspeed_rows[] = {
     {"config_file", read_elsewhere},

@@ -105,23 +105,26 @@ static void derive_batch(Draft *draft, int64_t data) {
         return;
     }
 
-    const char *key = micro && steps ? global_key
-                      : micro        ? micro_key
-                      : steps        ? steps_key
-                                     : global_key;
+    if (global % data && !(micro && steps)) { // no micro-batch could mend that
+        text_printf(&reason, "give a multiple of the %" PRId64 " data-parallel ranks", data);
+        if (micro > 1 || steps > 1)
+            text_printf(&reason, " times %s (%" PRId64 ", %s)", micro ? micro_key : steps_key,
+                        micro + steps, where(draft, micro ? micro_key : steps_key));
+        reject_layout(draft, global_key, reason.data);
+        text_free(&reason);
+        return;
+    }
+    const char *key = micro && steps ? global_key : micro ? micro_key : steps_key;
     if (micro && steps)
         text_printf(&reason, "it must equal %s (%" PRId64 ", %s) times %s (%" PRId64 ", %s)",
                     micro_key, micro, where(draft, micro_key), steps_key, steps,
                     where(draft, steps_key));
-    else if (micro || steps)
+    else
         text_printf(&reason, "give a divisor of %s (%" PRId64 ", %s)", global_key, global,
                     where(draft, global_key));
     if (data > 1)
         text_printf(&reason, "%s the %" PRId64 " data-parallel ranks",
-                    micro && steps   ? " times"
-                    : micro || steps ? " divided by"
-                                     : "give a multiple of",
-                    data);
+                    micro && steps ? " times" : " divided by", data);
     if (micro && steps)
         text_printf(&reason, "; remove one of the three");
     if (data > 1)

@@ -1,6 +1,7 @@
 // How many ranks a run has, and which machines they are on.
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -79,8 +80,11 @@ static const char *find_hostfile(Draft *draft) {
         return path_exists(default_hostfile) ? default_hostfile : NULL;
     if (path_exists(launch->hostfile))
         return launch->hostfile;
-    log_notice("%s: hostfile %s does not exist, so it has no effect", where(draft, "hostfile"),
-               launch->hostfile);
+    if (strcmp(where(draft, "hostfile"), COMMAND_LINE) == 0)
+        draft_reject(draft, "hostfile", "there is no such file; correct the name, or leave it out");
+    else
+        log_notice("%s: hostfile %s does not exist, so it has no effect", where(draft, "hostfile"),
+                   launch->hostfile);
     return NULL;
 }
 
@@ -212,6 +216,18 @@ static void check_startable(Draft *draft, const HostList *hosts, const char *sou
         draft_reject(draft, "num_gpus", "LSF does not say how many ranks a host takes; give it");
 }
 
+// `listed` is the number of hosts before the ranks were dealt out.
+static bool check_nodes_are_used(Draft *draft, const HostList *hosts, int64_t listed) {
+    const Config *config = draft->config;
+    if (listed != config->launch.num_nodes || hosts->count == listed)
+        return true;
+    draft_reject(draft, "num_nodes",
+                 "global_num_gpus (%" PRId64 ", %s) fills only %" PRId64
+                 "; give that, or more ranks",
+                 config->parallel.global_num_gpus, where(draft, "global_num_gpus"), hosts->count);
+    return false;
+}
+
 static void warn_of_idle_nodes(const HostList *hosts) {
     const char *nodes = getenv("SLURM_JOB_NUM_NODES");
     if (nodes && strtol(nodes, NULL, 10) > 1 && !hosts->items[0].name)
@@ -253,9 +269,10 @@ const char *derive_placement(Draft *draft, ConfigPurpose purpose) {
     if (draft->problem_count > problems)
         return NULL;
 
+    int64_t listed = hosts->count;
     if (parallel->global_num_gpus)
         keep_first_ranks(hosts, parallel->global_num_gpus);
-    if (purpose_starts_ranks(purpose)) {
+    if (purpose_starts_ranks(purpose) && (!source || check_nodes_are_used(draft, hosts, listed))) {
         check_startable(draft, hosts, source);
         warn_of_idle_nodes(hosts);
     }

@@ -18,6 +18,11 @@
 #include "comm/job.h"
 #include "launch/launchers.h"
 
+// A quiet launcher's ranks are on this machine. This variable names the process that waits for
+// them.
+#define WAITER "NEOX_WAITING_PID"
+#define STARTED SIGURG // which does no harm to any other process
+
 void command_add(CommandLine *command, const char *format, ...) {
     command->words = memory_resize(command->words, command->count + 2, sizeof *command->words);
     va_list arguments;
@@ -111,6 +116,35 @@ char *launch_describe(const CommandLine *command) {
     return line.data;
 }
 
+static bool is_quiet(const CommandLine *command) {
+    return command->count > 1 && strcmp(command->words[1], "--quiet") == 0;
+}
+
+void launch_report_start(void) {
+    const char *waiter = getenv(WAITER);
+    pid_t pid = waiter ? (pid_t)strtol(waiter, NULL, 10) : 0;
+    if (pid > 0)
+        kill(pid, STARTED);
+}
+
+static bool ranks_have_started(void) {
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, STARTED);
+}
+
+static bool fail_unstarted(const CommandLine *command, Error *error) {
+    CommandLine loud = {0};
+    for (size_t i = 0; i < command->count; i++)
+        if (i != 1)
+            command_add(&loud, "%s", command->words[i]);
+    char *line = launch_describe(&loud);
+    error_set(error, ERROR_RUN, "%s could not start the ranks; to see its reasons, run\n  %s",
+              command->words[0], line);
+    free(line);
+    launch_free(&loud);
+    return false;
+}
+
 // A launcher will not read a terminal from outside its session, so a process that stays inside
 // copies the input to a pipe.
 static int relay_input(void) {
@@ -139,9 +173,12 @@ _Noreturn static void become_launcher(const CommandLine *command) {
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGTERM);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
-    char ranks[24];
-    snprintf(ranks, sizeof ranks, "%" PRId64, command->ranks);
-    setenv(JOB_MARK, ranks, true);
+    char number[24];
+    snprintf(number, sizeof number, "%" PRId64, command->ranks);
+    setenv(JOB_MARK, number, true);
+    snprintf(number, sizeof number, "%d", (int)getppid());
+    if (is_quiet(command))
+        setenv(WAITER, number, true);
     dup2(input, STDIN_FILENO);
     execvp(command->words[0], command->words);
     log_error("cannot run %s: %s; %s", command->words[0], strerror(errno), command->remedy);
@@ -176,7 +213,9 @@ bool launch_run(const CommandLine *command, bool can_save, Error *error) {
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         sigaddset(&watched, numbers[i]);
     signal(SIGCHLD, SIG_DFL); // if it was inherited as ignored, there would be nothing to wait for
-    pthread_sigmask(SIG_BLOCK, &watched, NULL);
+    sigset_t held = watched;
+    sigaddset(&held, STARTED);
+    pthread_sigmask(SIG_BLOCK, &held, NULL);
     pid_t launcher = fork();
     if (launcher == 0)
         become_launcher(command);
@@ -192,6 +231,9 @@ bool launch_run(const CommandLine *command, bool can_save, Error *error) {
         return fail_run(error, "a process of the job was ended by a signal: %s%s",
                         strsignal(code - 128),
                         code - 128 == SIGKILL ? ", perhaps for want of memory" : "");
+    if (code != 0 && code != ERROR_INPUT && code != ERROR_STOPPED && is_quiet(command) &&
+        !ranks_have_started())
+        return fail_unstarted(command, error);
     if (code > ERROR_STOPPED)
         return fail_run(error, "%s ended with status %d", command->words[0], code);
     *error = (Error){code};

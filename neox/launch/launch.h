@@ -31,4 +31,7 @@ char *launch_describe(const CommandLine *command);
 // their exit status as its kind, and an empty message.
 bool launch_run(const CommandLine *command, bool can_save, Error *error);
 
+// From a rank that has joined its job: tells launch_run that the ranks now speak for themselves.
+void launch_report_start(void);
+
 #endif

@@ -61,7 +61,13 @@ def test_a_single_rank_never_starts_mpi(new_run):
     run = new_run(**KEYS)
     assert "one process" in run.train(env=unusable | {"PATH": "/nowhere"})
     assert "mpirun" not in neox("train", run.config, "--dry-run").stdout
-    new_run(**KEYS, num_gpus=2).train(env=unusable, status=1)
+    printed = new_run(**KEYS, num_gpus=2).train(env=unusable, status=1)
+    assert "could not start the ranks" in printed and "\n  mpirun --oversubscribe" in printed
+
+
+def test_ranks_that_fail_after_starting_speak_for_themselves(new_run):
+    printed = new_run(**KEYS, num_gpus=2).train(status=1, **{"optimizer.params.lr": 1e30})
+    assert printed.count("error") == 1 and "could not start" not in printed
 
 
 def test_inside_mpirun_it_joins_and_speaks_once(new_run):
@@ -96,6 +102,7 @@ def test_a_layout_that_does_not_fit_is_one_error_with_those_that_would(new_run):
     [
         ({"num_gpus": 3, "model_parallel_size": 3}, "must divide num_attention_heads (4,"),
         ({"num_gpus": 4}, "divided by the 4 data-parallel ranks"),
+        ({"num_gpus": 5}, "train_batch_size is 12; give a multiple of the 5 data-parallel ranks"),
         ({"pipe_parallel_size": 7}, "makes 7 parts, but num_layers (5,"),
         ({"pipe_parallel_size": 2, "virtual_pipe_size": 4}, "makes 8 parts"),
         ({"num_gpus": 2, "global_num_gpus": 1}, "give at most global_num_gpus"),

@@ -135,6 +135,7 @@ def test_other_spellings_of_a_hostfile(dry_run, hosts):
         (HOSTS, {"include": "a", "exclude": "b"}, "remove it, or include (run.json:"),
         (HOSTS, {"num_gpus": 3}, "num_gpus is 3; c has only 2 slots in the hostfile hosts"),
         (HOSTS, {"num_nodes": 4}, "num_nodes is 4; the hostfile hosts has only 3"),
+        (HOSTS, {"num_nodes": 3, "global_num_gpus": 4}, ") fills only 2; give that"),
         (HOSTS, {"num_nodes": 0}, "give 1 or more, or -1 for all"),
         (HOSTS, {"global_num_gpus": 11}, "there are only 10 slots"),
         (HOSTS, {"launcher": "slurm"}, "as many ranks on every host; give num_gpus"),
@@ -148,6 +149,18 @@ def test_other_spellings_of_a_hostfile(dry_run, hosts):
 def test_one_mistake_gets_one_message(dry_run, hosts, keys, message):
     errors = dry_run(hosts, status=2, **{"hostfile": "hosts"} | keys).stderr
     assert message in errors and errors.count("\n") == 1
+
+
+def test_missing_inputs_are_pointed_out_before_the_queue(dry_run):
+    assert "warning" not in dry_run(launcher="slurm").stderr
+    keys = {"data_path": "gone", "tokenizer_type": "HFTokenizer", "vocab_file": "lost.json"}
+    printed = dry_run(launcher="slurm", **keys).stderr
+    assert "there is no gone.idx" in printed and "vocab_file lost.json is not on this" in printed
+
+
+def test_a_mistyped_hostfile_flag_is_refused(new_run):
+    printed = neox("train", new_run(**BASE).config, "-H", "hostz", "--dry-run", status=2).stderr
+    assert "hostfile is hostz; there is no such file" in printed
 
 
 def test_an_endless_node_list_is_refused(dry_run):
