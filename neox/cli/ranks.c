@@ -23,7 +23,10 @@ static bool check_rereadable(const Arguments *arguments, Error *error) {
 static void warn_of_missing_inputs(Config *config) {
     SplitSize size;
     Error obstacle;
-    if (!loader_measure(config, &size, &obstacle))
+    log_set_quiet(true); // the ranks give the data's notices
+    bool is_ready = loader_measure(config, &size, &obstacle);
+    log_set_quiet(false);
+    if (!is_ready)
         log_warning("the data is not ready on this machine: %s", obstacle.message);
     const TokenizerConfig *keys = &config->tokenizer;
     bool reads_file = keys->vocab_file && keys->tokenizer_type != TOKENIZER_TYPE_CHAR_LEVEL;
