@@ -63,10 +63,10 @@ class Run:
         return neox("train", self.config, *settings, status=status, env=env).stderr
 
     @contextlib.contextmanager
-    def start(self):
+    def start(self, *wrapper):
         """Runs it, with what it prints in `stderr`. It never outlives the test."""
         env = QUIET_WAITING | os.environ | {"OMP_NUM_THREADS": "1"}
-        command = [NEOX, "train", self.config]
+        command = [*wrapper, NEOX, "train", self.config]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
             deadline = threading.Timer(90, process.kill)
             deadline.start()

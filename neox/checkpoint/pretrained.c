@@ -9,6 +9,7 @@
 #include "checkpoint/hugging_face.h"
 #include "checkpoint/import.h"
 #include "checkpoint/listing.h"
+#include "checkpoint/save_folder.h"
 #include "config/key.h"
 
 static bool open_ours(Pretrained *model, Error *error) {
@@ -50,12 +51,22 @@ void pretrained_close(Pretrained *model) {
     *model = (Pretrained){0};
 }
 
+// Any checkpoint of a run tells its shape, and the one that is wanted may be damaged.
+static bool open_any_step(Pretrained *model, const char *save, int64_t wanted) {
+    Error ignored; // training opens `save` again, and reports it then
+    bool found = open_named(model, save, wanted, false, &ignored) == RESOLVED_FOUND;
+    for (int64_t step = INT64_MAX; !found && (step = save_folder_newest_before(save, step)) >= 0;)
+        found = open_named(model, save, step, false, &ignored) == RESOLVED_FOUND;
+    return found;
+}
+
 // Once a run has saved, it needs `load` no longer.
 static bool open_progress(Pretrained *model, const ParentQuery *query) {
-    Error ignored; // training opens `save` again, and reports it then
-    if (query->purpose != CONFIG_FOR_TRAIN || !query->save ||
-        same_folder(query->save, query->load) ||
-        open_named(model, query->save, STEP_LATEST, false, &ignored) != RESOLVED_FOUND)
+    if (query->purpose != CONFIG_FOR_TRAIN || !query->save)
+        return false;
+    if (same_folder(query->save, query->load))
+        return open_any_step(model, query->save, query->iteration);
+    if (!open_any_step(model, query->save, STEP_LATEST))
         return false;
     if (same_folder(model->config.checkpoint.load, query->load))
         return true;

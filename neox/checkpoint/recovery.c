@@ -13,6 +13,8 @@
 // load.
 static bool verify_own_share(Checkpoint *checkpoint, bool with_optimizer, Error *error) {
     const Manifest *manifest = &checkpoint->manifest;
+    // A run that started with no_load_optim has moments of its own, which it resumes with.
+    with_optimizer |= json_is_true(json_object_get(manifest->record.config, "no_load_optim"));
     for (StoredTensor *tensor = manifest->tensors;
          tensor < manifest->tensors + manifest->tensor_count; tensor++) {
         if (!with_optimizer && checkpoint_is_optimizer_state(tensor))

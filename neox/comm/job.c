@@ -56,11 +56,22 @@ char *job_describe_mpi(void) {
     return hosts ? hosts->describe() : string_format("none in this build");
 }
 
+// MPI waits for every rank before it says which this one is. No config has set the limit yet.
+static bool meet(int expected, Error *error) {
+    const char *rank = getenv("PMIX_RANK") ? getenv("PMIX_RANK") : getenv("PMI_RANK");
+    this_job.rank = rank ? (int)strtol(rank, NULL, 10) : 0;
+    patience_start(end_stuck_job);
+    patience_begin_wait("MPI to start", (Ranks){0, 1, expected});
+    bool ok = hosts->start(&this_job, error);
+    patience_end_wait();
+    return ok;
+}
+
 bool job_join(Error *error) {
     int expected = job_launched_ranks();
     if (expected <= 1)
         return true;
-    if (!job_supports_ranks(error) || !hosts->start(&this_job, error))
+    if (!job_supports_ranks(error) || !meet(expected, error))
         return false;
     if (this_job.size != expected)
         return fail_input(error,
@@ -68,8 +79,9 @@ bool job_join(Error *error) {
                           "MPI that neox was built with, or give srun --mpi=pmix",
                           expected, this_job.size);
     log_set_quiet(this_job.rank > 0);
-    patience_start(end_stuck_job);
+    wait_on_all("a count of cores");
     int share = max_i64(1, hosts->count_local_cores() / this_job.local_size);
+    patience_end_wait();
     if (!getenv("OMP_NUM_THREADS"))
         omp_set_num_threads(min_i64(share, omp_get_max_threads()));
     return true;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -11,7 +12,9 @@
 #include "data/labels.h"
 
 enum {
-    CHECKED_TOKENS = 1 << 27 // of each split, before the first step
+    CHECKED_TOKENS = 1 << 27, // of each split, before the first step
+    FINGERPRINT_PLACES = 16,  // in each dataset
+    FINGERPRINT_BYTES = 4096, // at each
 };
 
 const char *const split_names[SPLIT_COUNT + 1] = {"train", "valid", "test", NULL};
@@ -347,6 +350,30 @@ const char *loader_absence(const Loader *loader, Split split) {
 
 SplitSize loader_size(const Loader *loader, Split split) {
     return loader->streams[split].size;
+}
+
+static uint64_t fingerprint_dataset(const Dataset *dataset, uint64_t hash) {
+    int64_t size = (int64_t)dataset->tokens.size, sizes[] = {size, dataset->document_count};
+    hash = XXH64(sizes, sizeof sizes, hash);
+    for (int64_t i = 0; size > 0 && i < FINGERPRINT_PLACES; i++) {
+        int64_t first = size / FINGERPRINT_PLACES * i;
+        hash = XXH64((const char *)dataset->tokens.data + first,
+                     (size_t)min_i64(FINGERPRINT_BYTES, size - first), hash);
+    }
+    file_release_pages(&dataset->tokens);
+    return hash;
+}
+
+int64_t loader_fingerprint(const Loader *loader) {
+    const Stream *stream = &loader->streams[SPLIT_TRAIN];
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < stream->packing_count; i++) {
+        const DocumentRange *range = &stream->packings[i].range;
+        hash = fingerprint_dataset(range->dataset, hash);
+        if (range->labels)
+            hash = fingerprint_dataset(range->labels, hash);
+    }
+    return (int64_t)(hash >> 12) + 1; // few enough bits for any reader of JSON
 }
 
 bool loader_read(const Loader *loader, Split split, int64_t item, Sample *sample, Error *error) {

@@ -50,6 +50,10 @@ const char *loader_absence(const Loader *loader, Split split);
 
 SplitSize loader_size(const Loader *loader, Split split); // zeros for an absent split
 
+// A positive number that stands for the training datasets, wherever they are kept. It takes in
+// their sizes and a little of their contents, so an edit that changes no size may well go unseen.
+int64_t loader_fingerprint(const Loader *loader);
+
 // Fills the sample's arrays from a split that exists. Past its last item the stream starts again.
 bool loader_read(const Loader *loader, Split split, int64_t item, Sample *sample, Error *error);
 

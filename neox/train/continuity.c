@@ -12,16 +12,38 @@ static const char *const schedule_keys[] = {
     "optimizer.params.lr", "min_lr", "warmup", "lr_decay_iters", "lr_decay_style", NULL};
 
 static const char *const course_keys[] = {
-    "seed", "seq_length", "train_batch_size", "train_iters", "data_path", "split",
+    "seed", "seq_length", "train_batch_size", "data_path", "split",
     "train_data_paths", "train_data_weights", "hidden_dropout", "attention_dropout",
     "bias_gelu_fusion", "layernorm_epsilon", "weight_decay", "gradient_clipping",
     "optimizer.params.betas", "optimizer.params.eps", "optimizer.params.adam_w_mode",
     "rms_norm_epsilon", "scalenorm_epsilon", "attention_config", "sliding_window_width",
     "reset_attention_mask", "apply_query_key_layer_scaling", "z_loss", "rope_scaling.rope_type",
-    "rope_scaling.factor", "sparsity_config.block", "weight_by_num_documents",
+    "rope_scaling.factor", "rope_scaling.low_freq_factor", "rope_scaling.high_freq_factor",
+    "rope_scaling.original_max_position_embeddings", "sparsity_config.block",
+    "sparsity_config.different_layout_per_head", "sparsity_config.num_local_blocks",
+    "sparsity_config.num_sliding_window_blocks", "sparsity_config.num_global_blocks",
+    "sparsity_config.num_different_global_patterns", "sparsity_config.local_window_blocks",
+    "sparsity_config.global_block_indices", "sparsity_config.global_block_end_indices",
+    "sparsity_config.num_random_blocks", "valid_data_paths", "valid_data_weights",
+    "valid_label_data_paths", "weight_by_num_documents",
     "weighted_sampler_alpha", "label_data_path", "train_label_data_paths", "eod_mask_loss",
     "pack_impl", "allow_chopped", "train_epochs", NULL};
+
+// It changes the order of the data. Under train_epochs it is not known until that is open.
+static const char *const length_keys[] = {"train_iters", NULL};
+
+static const char *const skip_keys[] = {"skip_iters", NULL};
+
+static const char *const rate_keys[] = {
+    "optimizer.params.lr", "min_lr", "warmup", "lr_decay_style", NULL};
 // clang-format on
+
+static bool are_same(const Config *config, const Config *stored, const char *const *keys) {
+    Text lines = config_list_differences(config, stored, keys);
+    bool same = lines.length == 0;
+    text_free(&lines);
+    return same;
+}
 
 static bool require_same(const Config *config, const Config *stored, const char *const *keys,
                          const char *what, const char *folder, const char *way_out, Error *error) {
@@ -62,8 +84,17 @@ bool continuity_of_schedule(Config *config, const Config *stored, const char *fo
                         error);
 }
 
+bool continuity_is_same_attempt(const Config *config, const Config *stored) {
+    return are_same(config, stored, course_keys) && are_same(config, stored, skip_keys) &&
+           (config->schedule.use_checkpoint_lr_scheduler || are_same(config, stored, rate_keys));
+}
+
 void continuity_report_changes(const Config *config, const Config *stored) {
     Text lines = config_list_differences(config, stored, course_keys);
+    Text length = config_list_differences(config, stored, length_keys);
+    if (length.length)
+        text_append(&lines, length.data, length.length);
+    text_free(&length);
     if (lines.length)
         log_warning("from here on this is not the run that was saved:%s", lines.data);
     text_free(&lines);

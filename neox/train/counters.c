@@ -18,29 +18,32 @@ bool counters_advance(Counters *counters, const PrecisionConfig *precision, bool
     return loss_scale_update(&counters->loss_scale, precision, skipped, error);
 }
 
-#define LAYOUT "{sI sI sI s{sf sI sI}}"
+#define REQUIRED "sI sI sI s{sf sI sI}"
 
 json_t *counters_to_json(const Counters *counters) {
     const LossScale *scale = &counters->loss_scale;
-    return json_pack(LAYOUT, "updates", (json_int_t)counters->updates, "moment_updates",
-                     (json_int_t)counters->moment_updates, "skipped_in_a_row",
+    return json_pack("{" REQUIRED " sI}", "updates", (json_int_t)counters->updates,
+                     "moment_updates", (json_int_t)counters->moment_updates, "skipped_in_a_row",
                      (json_int_t)counters->skipped_in_a_row, "loss_scale", "scale", scale->scale,
                      "overflows", (json_int_t)scale->overflows, "clean_steps",
-                     (json_int_t)scale->clean_steps);
+                     (json_int_t)scale->clean_steps, "data_fingerprint",
+                     (json_int_t)counters->data_fingerprint);
 }
 
 bool counters_from_json(Counters *counters, int64_t step, json_t *object, Error *error) {
-    json_int_t updates, moment_updates, skipped, overflows, clean_steps;
+    json_int_t updates, moment_updates, skipped, overflows, clean_steps, fingerprint = 0;
     double scale;
     json_error_t problem;
-    if (json_unpack_ex(object, &problem, 0, LAYOUT, "updates", &updates, "moment_updates",
-                       &moment_updates, "skipped_in_a_row", &skipped, "loss_scale", "scale", &scale,
-                       "overflows", &overflows, "clean_steps", &clean_steps) != 0)
+    if (json_unpack_ex(object, &problem, 0, "{" REQUIRED " s?I}", "updates", &updates,
+                       "moment_updates", &moment_updates, "skipped_in_a_row", &skipped,
+                       "loss_scale", "scale", &scale, "overflows", &overflows, "clean_steps",
+                       &clean_steps, "data_fingerprint", &fingerprint) != 0)
         return fail_input(error, "the trainer's state is damaged: %s", problem.text);
     const json_int_t counts[] = {updates, moment_updates, skipped, overflows, clean_steps};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         if (counts[i] < 0 || counts[i] > step || scale < 0)
             return fail_input(error, "the trainer's state is damaged: a number is out of range");
-    *counters = (Counters){step, updates, moment_updates, skipped, {scale, overflows, clean_steps}};
+    *counters = (Counters){
+        step, updates, moment_updates, skipped, {scale, overflows, clean_steps}, fingerprint};
     return true;
 }

@@ -13,6 +13,7 @@ typedef struct {
     int64_t moment_updates; // those that the moments have seen; fewer after no_load_optim
     int64_t skipped_in_a_row;
     LossScale loss_scale;
+    int64_t data_fingerprint; // see loader_fingerprint; 0 if a checkpoint has none
 } Counters;
 
 // Counts a step. Fails if the gradient has not been finite for so long that the run is lost.

@@ -7,12 +7,33 @@
 #include "checkpoint/listing.h"
 #include "train/continuity.h"
 
+// Whether the latest in `save` was made by this very command, after it went back to `iteration`.
+static bool has_gone_back(const Config *config) {
+    const CheckpointConfig *keys = &config->checkpoint;
+    Pretrained latest;
+    Error ignored; // going back needs no latest
+    if (keys->iteration == STEP_LATEST ||
+        pretrained_open(&latest, keys->save, STEP_LATEST, &ignored) != RESOLVED_FOUND)
+        return false;
+    const CheckpointConfig *stored = &latest.config.checkpoint;
+    bool has = !latest.import && stored->iteration == keys->iteration &&
+               (!stored->load || same_folder(stored->load, stored->save)) &&
+               continuity_is_same_attempt(config, &latest.config);
+    if (has)
+        log_notice("%s: this command has already gone back to step %" PRId64
+                   ", so it continues; to go back again, write global_step%" PRId64 " in %s/latest",
+                   config_where(config, "iteration"), keys->iteration, keys->iteration, keys->save);
+    pretrained_close(&latest);
+    return has;
+}
+
 // A checkpoint in `save` comes first: once a run has saved, the same command must continue it.
 static bool locate(Origin *origin, const Config *config, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
     bool one_folder = same_folder(keys->save, keys->load);
     if (keys->save) {
-        int64_t step = one_folder || !keys->load ? keys->iteration : STEP_LATEST;
+        bool goes_back = (one_folder || !keys->load) && !has_gone_back(config);
+        int64_t step = goes_back ? keys->iteration : STEP_LATEST;
         Resolution found = pretrained_open(&origin->model, keys->save, step, error);
         origin->in_save = found == RESOLVED_FOUND;
         if (origin->model.import)

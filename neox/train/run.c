@@ -1,6 +1,7 @@
 #include "train/run.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "checkpoint/recovery.h"
 #include "checkpoint/save_folder.h"
 #include "comm/job.h"
@@ -35,9 +36,7 @@ static bool claim_save(Run *run, Error *error) {
         return true;
     bool claimed = job()->rank > 0 || (save_folder_check_writable(keys->save, error) &&
                                        save_lock_take(&run->lock, keys->save, error));
-    bool wants_latest = keys->iteration == STEP_LATEST;
-    return (job_agree(claimed, error) &&
-            (!wants_latest || recovery_mend(keys->save, !keys->no_load_optim, error))) ||
+    return (job_agree(claimed, error) && recovery_mend(keys->save, !keys->no_load_optim, error)) ||
            blame_key(run, "save", error);
 }
 
@@ -55,7 +54,7 @@ static bool check_alike(const Run *run, const Origin *origin, Error *error) {
     const char *const meanings[] = {"checkpoint", "training data", "kind of device"};
     int64_t own[] = {origin->kind == ORIGIN_FRESH ? -1
                                                   : origin->model.checkpoint.manifest.record.step,
-                     loader_size(run->loader, SPLIT_TRAIN).tokens, run->backend->is_gpu};
+                     loader_fingerprint(run->loader), run->backend->is_gpu};
     int64_t first[] = {own[0], own[1], own[2]};
     job_broadcast(first, sizeof first);
     for (size_t i = 0; i < COUNT_OF(own); i++)
@@ -83,6 +82,26 @@ static bool open_engine(Run *run, Error *error) {
            job_agree(allocate(run, error), error);
 }
 
+// The keys may be as they were, and the files that they name not.
+static void note_data(Run *run, const Origin *origin) {
+    int64_t then = origin->counters.data_fingerprint;
+    run->counters.data_fingerprint = loader_fingerprint(run->loader);
+    if (then && then != run->counters.data_fingerprint)
+        log_warning("the training data is not what %s was trained on, so from here on this is not "
+                    "the run that was saved",
+                    origin->model.folder);
+}
+
+// The records are about to be cut at this step, so after a crash it must be the one to resume from.
+static bool make_latest(const Run *run, const Origin *origin, Error *error) {
+    const char *save = run->config->checkpoint.save;
+    int64_t step = run->counters.step, latest;
+    if (job()->rank > 0 || !origin->in_save || save_folder_step(origin->model.folder) != step)
+        return true;
+    return (save_folder_read_latest(save, &latest, error) && latest == step) ||
+           save_folder_set_latest(save, step, error);
+}
+
 bool run_open(Run *run, Config *config, Error *error) {
     *run = (Run){config, clock_seconds()};
     if (!claim_save(run, error))
@@ -93,11 +112,13 @@ bool run_open(Run *run, Config *config, Error *error) {
               job_agree(check_alike(run, &origin, error), error) && open_engine(run, error);
     if (ok) {
         run->counters = origin.counters;
+        note_data(run, &origin);
         loss_scale_start(&run->counters.loss_scale, &config->precision,
                          run->engine.model.settings.precision);
         banner_print(&run->engine, run->loader, &origin);
         ok = job_agree(origin_restore(&origin, &run->engine, error), error) &&
              state_publish(&run->engine, error) &&
+             job_agree(make_latest(run, &origin, error), error) &&
              job_agree(watch_open(&run->watch, &run->engine, run->counters.step, error), error);
     }
     if (ok)

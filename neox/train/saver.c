@@ -167,13 +167,12 @@ static bool prepare(Saver *saver, bool from_snapshot, Error *error) {
     bool ok = replicas_compare(saver->engine, error) &&
               (!from_snapshot || job_agree(snapshot_take(&saver->snapshot, error), error));
     saver->is_owed = false;
-    saver->is_vouched_for = !from_snapshot && saver->bad_losses == 0;
+    saver->is_vouched_for = false;
     saver->seconds_waited = clock_seconds() - started;
     return ok;
 }
 
-static bool write_and_publish(Saver *saver, const RunRecord *record, bool from_snapshot,
-                              Error *error) {
+static bool start_writing(Saver *saver, const RunRecord *record, bool from_snapshot, Error *error) {
     double started = clock_seconds();
     const ModelState *state = from_snapshot ? &saver->snapshot.state : saver->live;
     // The device is this thread's alone, so only a snapshot can be read from another.
@@ -184,14 +183,14 @@ static bool write_and_publish(Saver *saver, const RunRecord *record, bool from_s
         errand_start(&saver->errand, write_part, saver);
     saver->phase = SAVER_WRITING;
     saver->seconds_waited += clock_seconds() - started;
-    return from_snapshot || proceed(saver, true, error);
+    return true;
 }
 
 bool saver_begin(Saver *saver, const RunRecord *record, Error *error) {
     bool from_snapshot = saver->snapshot.values != NULL;
     if (!prepare(saver, from_snapshot, error))
         return false;
-    if (!write_and_publish(saver, record, from_snapshot, error))
+    if (!start_writing(saver, record, from_snapshot, error))
         report_failure(saver, error);
     return true;
 }
@@ -207,6 +206,10 @@ bool saver_save_last(Saver *saver, const RunRecord *record, Error *error) {
                   saver->bad_losses);
         return job_agree(false, error);
     }
-    return record->step == saver->saved_step ||
-           (prepare(saver, false, error) && write_and_publish(saver, record, false, error));
+    if (record->step == saver->saved_step)
+        return true;
+    if (!prepare(saver, false, error) || !start_writing(saver, record, false, error))
+        return false;
+    vouch(saver); // there is no later step to wait for
+    return proceed(saver, true, error);
 }

@@ -1,8 +1,8 @@
 // When a run saves, and what becomes of a save that fails. All of it is done together.
 //
-// A scheduled save is written in the background, from a snapshot. It is published once every rank's
-// part is on disk, and a later step has shown that its weights still give a finite loss. If it
-// fails, the run says so and goes on.
+// A scheduled save is written in the background, from a snapshot if there is one. It is published
+// once every rank's part is on disk, and a later step has shown that its weights still give a
+// finite loss. If it fails, the run says so and goes on.
 #ifndef NEOX_TRAIN_SAVER_H
 #define NEOX_TRAIN_SAVER_H
 

@@ -9,13 +9,15 @@ import resource
 import shutil
 import signal
 import subprocess
+import struct
 import time
 
+import numpy as np
 import pytest
 from harness import NEOX, neox
 from layouts import MODELS, layout
 from processes import descendants, has_ended, read_until, wait_until
-from training import DROPOUT, assert_same_bits
+from training import DROPOUT, assert_same_bits, make_corpus
 
 pytestmark = pytest.mark.usefixtures("with_mpi")
 
@@ -90,6 +92,26 @@ def test_a_failed_save_is_loud_keeps_the_last_and_is_tried_again(new_run, name, 
     assert later > kept and sorted(os.listdir(run.save)) == [f"global_step{later}", "latest"]
 
 
+def test_a_save_folder_that_loses_its_write_permission_loses_nothing(new_run):
+    run = new_run(checkpoint_factor=5, keep_last_n_checkpoints=1, **ENDLESS)
+    bound_by_permissions = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+    with run.start(*bound_by_permissions * (os.geteuid() == 0)) as process:
+        read_until(process, f"saved {run.save}")
+        run.save.chmod(0o555)
+        line = read_until(process, "was not saved")
+        kept = int((run.save / "latest").read_text().removeprefix("global_step"))
+        assert "Permission denied" in line and f"The latest is still step {kept};" in line
+        neox("inspect_checkpoint", "--verify", run.save)
+        run.save.chmod(0o755)
+        read_until(process, f"saved {run.save}")
+        run.save.chmod(0o555)
+        process.terminate()
+        assert "Permission denied" in process.stderr.readlines()[-1]
+    run.save.chmod(0o755)
+    assert process.returncode == 1 and kept not in run.saved_steps()
+    neox("inspect_checkpoint", "--verify", run.save)
+
+
 def flip_a_byte(path):
     damaged = bytearray(path.read_bytes())
     damaged[-5] ^= 1
@@ -126,6 +148,62 @@ def test_a_resume_falls_back_to_the_newest_sound_checkpoint(new_run, harm, name)
     assert f"resuming from {harmed.save}/global_step{step}\n" in banner
     assert (harmed.save / "global_step9.damaged").exists() == ("step9/" in warning)
     assert_same_bits(calm, harmed)
+
+
+def test_a_config_that_leaves_the_shape_out_falls_back_too(new_run):
+    run = new_run(checkpoint_factor=3, train_iters=11)
+    run.train(exit_interval=9)
+    shape = ("num_layers", "hidden_size", "num_attention_heads", "pos_emb")
+    run.config.write_text(
+        json.dumps({k: v for k, v in run.keys.items() if k not in shape}, default=str)
+    )
+    for harm in ("a damaged manifest", "an empty latest"):
+        do_harm, _, step = HARMS[harm]
+        do_harm(run.save)
+        assert f"falling back to {run.save}/global_step{step}," in run.train(exit_interval=9)
+
+
+def test_the_keys_for_how_a_run_starts_do_not_stop_it_falling_back(new_run):
+    base = new_run(checkpoint_factor=3)
+    base.train(exit_interval=4)
+    run = new_run(checkpoint_factor=3, load=base.save, iteration=3, no_load_optim=True)
+    run.train(exit_interval=9)
+    flip_a_byte(last_shard(run.save))
+    assert f"falling back to {run.save}/global_step6," in run.train(exit_interval=9)
+
+
+def test_a_crash_after_going_back_leaves_no_gap(new_run):
+    run = new_run(checkpoint_factor=4, train_iters=8, eval_interval=1, eval_iters=1)
+    run.train()
+    before = run.metrics()
+    plain = run.config.read_text()
+    run.config.write_text(json.dumps(json.loads(plain) | {"iteration": 4, "eval_iters": 20000}))
+    with run.start() as process:
+        read_until(process, "tokens/s")
+        process.kill()
+    run.config.write_text(plain)
+    assert f"resuming from {run.save}/global_step4\n" in run.train()
+    assert run.metrics() == before
+
+
+def test_a_command_that_has_gone_back_continues_when_it_is_run_again(new_run):
+    run = new_run(checkpoint_factor=4)
+    run.train(exit_interval=8)
+    back = {"iteration": 4, "exit_interval": 6}
+    for skipped, start in [(5, 4), (5, 6), (6, 4)]:
+        printed = run.train(skip_iters=[skipped], **back)
+        assert f"resuming from {run.save}/global_step{start}\n" in printed
+        assert ("has already gone back to step 4" in printed) == (start == 6)
+
+
+def test_changed_data_and_attention_patterns_are_reported(new_run, tmp_path):
+    data = make_corpus(tmp_path)
+    run = new_run(data_path=data, attention_config=[[["local"], "all"]], exit_interval=1)
+    run.train()
+    printed = run.train(**{"sparsity_config.num_local_blocks": 2})
+    assert "num_local_blocks is 2, but was null" in printed and "data is not" not in printed
+    np.fromfile(f"{data}.bin", "<u2")[::-1].tofile(f"{data}.bin")
+    assert f"the training data is not what {run.save}/global_step2 was" in run.train()
 
 
 def test_with_no_sound_checkpoint_nothing_is_touched(new_run):
@@ -191,9 +269,10 @@ def test_a_dead_or_frozen_rank_ends_the_job_and_leaves_no_orphans(new_run, numbe
         assert "ended by a signal: Killed" in printed
 
 
-def test_a_diverged_run_keeps_its_last_sound_checkpoint(new_run):
+@pytest.mark.parametrize("in_background", [True, False])
+def test_a_diverged_run_keeps_its_last_sound_checkpoint(new_run, in_background):
     keys = {"checkpoint_factor": 1, "keep_last_n_checkpoints": 1, "override_lr_scheduler": True}
-    run = new_run(train_iters=100, eval_iters=0, **keys)
+    run = new_run(train_iters=100, eval_iters=0, async_save=in_background, **keys)
     run.train(exit_interval=4)
     explosive = {"optimizer.params.lr": 1e20}
     printed = run.train(status=1, **explosive)
@@ -201,6 +280,34 @@ def test_a_diverged_run_keeps_its_last_sound_checkpoint(new_run):
     assert sorted(os.listdir(run.save)) == ["global_step4", "latest"]
     assert "so the weights are not saved" in run.train(status=1, exit_interval=8, **explosive)
     assert run.saved_steps() == [4]
+
+
+def fill_embedding_row(path, token, value):
+    raw = bytearray(path.read_bytes())
+    (length,) = struct.unpack_from("<Q", raw)
+    entry = json.loads(raw[8 : 8 + length])["gpt_neox.embed_in.weight"]
+    rows, width = entry["shape"]
+    table = np.frombuffer(raw, "<f4", rows * width, 8 + length + entry["data_offsets"][0])
+    table.reshape(rows, width)[token] = value
+    path.write_bytes(raw)
+
+
+@pytest.mark.parametrize("name", ["dp2 micro1", "dp2 zero2 micro1"])
+def test_a_gradient_that_is_not_finite_on_one_rank_is_skipped_by_both(new_run, tmp_path, name):
+    """One token overflows the first norm, and only rank 1's first sample has it."""
+    keys = {"no_weight_tying": True, "train_batch_size": 2, "seq_length": 4, "train_iters": 8}
+    base = new_run(**keys)
+    base.train(exit_interval=1)
+    neox("export", base.save, tmp_path / "model")
+    harmless, harmful, *later = (set(ids[:-1]) for step in (1, 2) for ids in base.batch(step))
+    token = min(harmful.difference(harmless, *later))
+    fill_embedding_row(tmp_path / "model" / "model.safetensors", token, 3e38)
+    keys |= {"load": tmp_path / "model", "finetune": True}
+    run = new_run(eval_iters=0, exit_interval=2, **keys | layout(name))
+    printed = run.train(threads=1)
+    assert "step 1 is skipped" in printed and "should hold the same" not in printed
+    assert [bool(line.get("skipped")) for line in run.metrics("train")] == [True, False]
+    assert np.isfinite(run.curve()[1]) and all(np.isfinite(t).all() for t in run.tensors().values())
 
 
 def test_listed_steps_use_up_their_batches_and_change_no_weight(new_run):
