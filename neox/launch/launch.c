@@ -172,6 +172,7 @@ _Noreturn static void become_launcher(const CommandLine *command) {
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGTERM);
+    signal(SIGUSR1, SIG_IGN); // until it is ready to pass that on
     sigprocmask(SIG_SETMASK, &blocked, NULL);
     char number[24];
     snprintf(number, sizeof number, "%" PRId64, command->ranks);
@@ -186,12 +187,15 @@ _Noreturn static void become_launcher(const CommandLine *command) {
 }
 
 // mpirun and srun pass SIGUSR1 on to the ranks, and answer SIGHUP by ending them.
-// Returns false if it came to that.
+// Returns false if it came to that. SIGUSR1 is lost while there are no ranks yet, so it is
+// repeated.
 static bool wait_passing_signals(pid_t launcher, const sigset_t *watched, bool can_save,
                                  int *status) {
-    bool ended = false;
+    const struct timespec between_repeats = {2};
+    bool ended = false, stopping = false;
     for (int number, interrupts = 0; waitpid(launcher, status, WNOHANG) != launcher;) {
-        if (sigwait(watched, &number) != 0 || number == SIGCHLD || ended)
+        number = sigtimedwait(watched, NULL, stopping ? &between_repeats : NULL);
+        if ((number < 0 && !stopping) || number == SIGCHLD || ended)
             continue;
         interrupts += number == SIGINT;
         if (number == SIGTSTP) {
@@ -199,6 +203,7 @@ static bool wait_passing_signals(pid_t launcher, const sigset_t *watched, bool c
             raise(SIGSTOP);
             kill(launcher, SIGCONT);
         } else {
+            stopping = true;
             ended = !can_save || interrupts > 1;
             kill(launcher, ended ? SIGHUP : SIGUSR1);
         }
@@ -227,6 +232,11 @@ bool launch_run(const CommandLine *command, bool can_save, Error *error) {
     int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     if (!left_to_finish && code != 0)
         return fail_run(error, "stopped by a signal, without saving");
+    if (can_save && code == 128 + SIGUSR1) { // only a rank that has barely begun can die of it
+        error_set(error, ERROR_STOPPED,
+                  "stopped by a signal while starting; the same command resumes the run");
+        return false;
+    }
     if (code > 128 && code - 128 < NSIG)
         return fail_run(error, "a process of the job was ended by a signal: %s%s",
                         strsignal(code - 128),

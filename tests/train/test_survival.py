@@ -8,15 +8,15 @@ import re
 import resource
 import shutil
 import signal
-import subprocess
 import struct
+import subprocess
 import time
 
 import numpy as np
 import pytest
 from harness import NEOX, neox
 from layouts import MODELS, layout
-from processes import descendants, has_ended, read_until, wait_until
+from processes import children, descendants, has_ended, read_until, wait_until
 from training import DROPOUT, assert_same_bits, make_corpus
 
 pytestmark = pytest.mark.usefixtures("with_mpi")
@@ -242,6 +242,15 @@ def test_the_time_limit_saves_and_exits_3(new_run):
     assert "stopped by exit_duration_in_mins" in run.train(status=3)
     assert run.saved_steps()[-1] == len(run.curve())
     assert "would be lost" in run.train(status=2, save=None, load=None)
+
+
+def test_a_signal_before_there_are_any_ranks_is_not_lost(new_run):
+    run = new_run(**ENDLESS | layout("pp2"))
+    with run.start() as process:
+        wait_until(lambda: children(process.pid))
+        process.terminate()
+        assert "the same command resumes" in process.stderr.read()
+    assert process.returncode == 3
 
 
 def test_a_second_interrupt_quits_at_once(new_run):
