@@ -26,6 +26,7 @@ def hosts():
                 ip(f"netns add {name}")
                 made.append(name)
             ip(f"link add cable netns {names[0]} type veth peer name cable netns {names[1]}")
+            ip(f"-n {names[0]} link show")  # fails in a chroot
         except (OSError, subprocess.CalledProcessError):
             pytest.skip("making network namespaces takes iproute2, and root's rights")
         for name, address in zip(names, ADDRESSES, strict=True):

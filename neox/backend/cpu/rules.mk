@@ -12,3 +12,8 @@ $(BUILD)/objects/%.$(1).o: %.c $(BUILD)/options
 	$$(COMPILE) $(KERNEL_FLAGS) $(KERNEL_FLAGS_$(1)) -DKERNEL_SET=$(1) -c -o $$@ $$<
 endef
 $(foreach set,$(KERNEL_SETS),$(eval $(call kernel_set_rules,$(set))))
+
+# Sanitized, the matrix products make a run thirty times slower. Their portable copies stay so.
+$(foreach set,avx2 avx512,$(foreach name,product large_product, \
+    $(BUILD)/objects/neox/backend/cpu/kernels/$(name).$(set).o)): \
+    private COMPILE += $(if $(SANITIZE),-fno-sanitize=all -O2)
