@@ -19,6 +19,12 @@ bool path_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool paths_are_one_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 bool file_read(const char *path, size_t limit, Text *contents, Error *error) {
     FILE *stream = fopen(path, "rbe");
     if (!stream)

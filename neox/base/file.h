@@ -10,6 +10,7 @@
 
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+bool paths_are_one_file(const char *a, const char *b); // false if either is missing
 
 // Appends a whole file, or pipe, to `contents`. One longer than `limit` bytes is refused.
 bool file_read(const char *path, size_t limit, Text *contents, Error *error);

@@ -6,9 +6,7 @@
 #include "base/decompress.h"
 
 enum {
-    PIECE_SIZE = 1 << 16,
-    MALFORMED =
-        0xFF, // for half a surrogate pair or half a code unit: a byte that UTF-8 never holds
+    PIECE_SIZE = 1 << 16
 };
 
 bool text_stream_open(TextStream *stream, const char *path, Error *error) {
@@ -58,7 +56,7 @@ static size_t read_utf16(TextStream *stream, uint8_t *text) {
         bool is_high = unit >> 10 == 0xD800 >> 10, is_low = unit >> 10 == 0xDC00 >> 10;
         stream->high_surrogate = is_high ? unit : 0;
         if (is_low != (waiting != 0))
-            *end++ = MALFORMED;
+            *end++ = MALFORMED_UTF16;
         if (unit < 0x80)
             *end++ = (uint8_t)unit;
         else if (is_low && waiting)
@@ -67,7 +65,7 @@ static size_t read_utf16(TextStream *stream, uint8_t *text) {
             end += utf8proc_encode_char(unit, end);
     }
     if (stream->ended && (stream->high_surrogate || length % 2))
-        *end++ = MALFORMED;
+        *end++ = MALFORMED_UTF16;
     return (size_t)(end - text);
 }
 

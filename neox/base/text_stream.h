@@ -11,6 +11,11 @@
 #include "base/byte_stream.h"
 #include "base/text.h"
 
+// What half a surrogate pair or half a code unit comes out as: a byte that UTF-8 never holds.
+enum {
+    MALFORMED_UTF16 = 0xFF
+};
+
 typedef enum {
     ENCODING_UNKNOWN,
     ENCODING_UTF8,

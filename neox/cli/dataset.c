@@ -97,13 +97,39 @@ static bool open_all(Words operands, Dataset *datasets, size_t *count, Error *er
     return ok;
 }
 
+// As preprocess_data names them. The files themselves do not say.
+static bool is_labels(const Dataset *dataset) {
+    return dataset->token_type != TOKEN_U16 && string_ends_with(dataset->prefix, "_label_document");
+}
+
+// Each is what a wildcard that matches too much leads to.
+static void warn_of_odd_parts(const Dataset *parts, size_t count, const char *prefix) {
+    char *output = string_format("%s.idx", prefix);
+    for (const Dataset *part = parts; part < parts + count; part++) {
+        char *index = string_format("%s.idx", part->prefix);
+        if (paths_are_one_file(index, output))
+            log_warning("%s is both a part and the output; if it is an earlier merge of the same "
+                        "parts, it now has their documents twice",
+                        part->prefix);
+        free(index);
+        if (is_labels(part) != is_labels(parts))
+            log_warning("only one of %s and %s is labels; merge text and labels separately",
+                        parts->prefix, part->prefix);
+        else if (part->token_type != parts->token_type)
+            log_warning("%s is %s but %s is %s; check that one tokenizer made both", parts->prefix,
+                        token_type_name(parts->token_type), part->prefix,
+                        token_type_name(part->token_type));
+    }
+    free(output);
+}
+
 static bool merge(const Arguments *arguments, const Dataset *parts, size_t count, Error *error) {
-    for (size_t i = 1; i < count; i++)
-        if (parts[i].token_type != parts[0].token_type)
-            log_warning("%s is %s but %s is %s; check that one tokenizer made both",
-                        parts[0].prefix, token_type_name(parts[0].token_type), parts[i].prefix,
-                        token_type_name(parts[i].token_type));
-    char *prefix = prefix_of(flag_text(arguments, "--output-prefix"));
+    const char *output = flag_text(arguments, "--output-prefix");
+    if (!*basename(output))
+        return fail_input(error, "--output-prefix '%s' lacks the files' name; try %sall", output,
+                          output);
+    char *prefix = prefix_of(output);
+    warn_of_odd_parts(parts, count, prefix);
     Dataset merged = {0};
     bool ok = partial_files_watch(error) && dataset_merge(parts, count, prefix, error) &&
               dataset_open(&merged, prefix, INT32_MAX, error);
@@ -111,7 +137,7 @@ static bool merge(const Arguments *arguments, const Dataset *parts, size_t count
         describe(arguments, &merged);
     if (ok && !flag_given(arguments, "--json")) {
         puts("For the config:");
-        summary_key("data_path", prefix);
+        summary_key(is_labels(parts) ? "label_data_path" : "data_path", prefix);
     }
     dataset_close(&merged);
     free(prefix);

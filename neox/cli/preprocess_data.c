@@ -2,10 +2,11 @@
 #include <omp.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "cli/command.h"
+#include "cli/corpus_arguments.h"
 #include "cli/dataset_summary.h"
 #include "data/partial_files.h"
 #include "data/preprocess.h"
@@ -34,10 +35,17 @@ static bool check_flags(const Arguments *arguments, Error *error) {
     return true;
 }
 
-static void warn_of_unused_files(const Arguments *arguments, const Tokenizer *tokenizer) {
-    if (strcmp(tokenizer_type(tokenizer), tokenizer_type_name(TOKENIZER_TYPE_CHAR_LEVEL)) == 0 &&
-        (flag_given(arguments, "--vocab-file") || flag_given(arguments, "--merge-file")))
-        log_notice("--vocab-file and --merge-file have no effect on %s", tokenizer_type(tokenizer));
+static bool is_type(const Arguments *arguments, TokenizerType type) {
+    return strcasecmp(flag_text(arguments, "--tokenizer-type"), tokenizer_type_name(type)) == 0;
+}
+
+static void note_unused_files(const Arguments *arguments) {
+    const char *type = flag_text(arguments, "--tokenizer-type");
+    if (flag_given(arguments, "--vocab-file") && is_type(arguments, TOKENIZER_TYPE_CHAR_LEVEL))
+        log_notice("--vocab-file has no effect on %s", type);
+    if (flag_given(arguments, "--merge-file") && !is_type(arguments, TOKENIZER_TYPE_GPT2_BPE) &&
+        !is_type(arguments, TOKENIZER_TYPE_HF_GPT2))
+        log_notice("--merge-file has no effect on %s", type);
 }
 
 static void print_dataset(const PreprocessReport *report, size_t index) {
@@ -95,29 +103,16 @@ static bool convert(PreprocessOptions options, Error *error) {
     return ok;
 }
 
-// `keys` has room for two, and must outlive the options.
-static bool read_options(const Arguments *arguments, const char **keys, PreprocessOptions *options,
-                         Error *error) {
-    static const char *const format_names[] = {"auto", "text", "jsonl", NULL};
-    static const CorpusFormat formats[] = {CORPUS_UNKNOWN, CORPUS_TEXT, CORPUS_JSON_LINES};
+// All but the input and the tokenizer.
+static bool read_options(const Arguments *arguments, PreprocessOptions *options, Error *error) {
     int64_t workers = omp_get_num_procs(), cache_mib = ENCODER_CACHE_BYTES >> 20;
-    int format = 0;
     if (!check_flags(arguments, error) ||
         !flag_integer(arguments, "--workers", 1, MOST_WORKERS, &workers, error) ||
-        !flag_integer(arguments, "--cache-mb", 0, MOST_CACHE_MIB, &cache_mib, error) ||
-        !flag_choice(arguments, "--input-format", format_names, &format, error))
+        !flag_integer(arguments, "--cache-mb", 0, MOST_CACHE_MIB, &cache_mib, error))
         return false;
-    bool makes_labels = flag_given(arguments, "--prompt-key");
-    keys[KEY_PROMPT] = makes_labels ? flag_text(arguments, "--prompt-key") : "text";
-    keys[KEY_RESPONSE] = flag_text(arguments, "--response-key");
-    Words listed = flag_words(arguments, "--jsonl-keys");
     *options = (PreprocessOptions){
-        .input = {.format = formats[format],
-                  .keys = listed.count ? listed.items : keys,
-                  .key_count = listed.count ? listed.count : 1U + makes_labels,
-                  .skip_bad = flag_given(arguments, "--skip-bad")},
         .output_prefix = flag_text(arguments, "--output-prefix"),
-        .makes_labels = makes_labels,
+        .makes_labels = flag_given(arguments, "--prompt-key"),
         .append_eod = flag_given(arguments, "--append-eod"),
         .use_ftfy = flag_given(arguments, "--ftfy"),
         .workers = (int)workers,
@@ -127,23 +122,24 @@ static bool read_options(const Arguments *arguments, const char **keys, Preproce
 }
 
 static bool run(const Arguments *arguments, Error *error) {
-    const char *keys[2];
     PreprocessOptions options;
-    if (!read_options(arguments, keys, &options, error) || !partial_files_watch(error))
+    if (!read_options(arguments, &options, error) || !partial_files_watch(error))
         return false;
     Tokenizer *tokenizer = tokenizer_load(flag_text(arguments, "--tokenizer-type"),
                                           flag_text(arguments, "--vocab-file"),
                                           flag_text(arguments, "--merge-file"), error);
     if (!tokenizer)
         return false;
-    warn_of_unused_files(arguments, tokenizer);
-    Corpus corpus = {0};
+    note_unused_files(arguments);
     options.tokenizer = tokenizer;
-    options.input.corpus = &corpus;
-    Words inputs = flag_words(arguments, "--input");
-    bool ok = true;
-    for (size_t i = 0; ok && i < inputs.count; i++)
-        ok = corpus_add(&corpus, inputs.items[i], error);
+    Corpus corpus;
+    bool ok = corpus_from_arguments(arguments, &corpus, &options.input, error);
+    const char *label_keys[] = {[KEY_PROMPT] = flag_text(arguments, "--prompt-key"),
+                                [KEY_RESPONSE] = flag_text(arguments, "--response-key")};
+    if (options.makes_labels) {
+        options.input.keys = label_keys;
+        options.input.key_count = COUNT_OF(label_keys);
+    }
     ok = ok && convert(options, error);
     corpus_free(&corpus);
     tokenizer_free(tokenizer);
@@ -179,8 +175,7 @@ const Command preprocess_data_command = {
              "the fields to read, a dataset each (default: text)"},
             {"--prompt-key", FLAG_VALUE, "KEY", "make labels too, which mask this field"},
             {"--response-key", FLAG_VALUE, "KEY", "the field that follows it, to be learned"},
-            {"--input-format", FLAG_VALUE, "FORMAT",
-             "jsonl or text, for every file (default: auto)"},
+            INPUT_FORMAT_FLAG,
             {"--append-eod", FLAG_SWITCH, NULL, "end each document with the end-of-document token"},
             {"--skip-bad", FLAG_SWITCH, NULL,
              "go on past bad lines, bytes and archives, and count them"},

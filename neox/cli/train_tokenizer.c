@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "cli/command.h"
+#include "cli/corpus_arguments.h"
 #include "cli/dataset_summary.h"
 #include "data/corpus_texts.h"
 #include "tokenizer/trainer.h"
@@ -22,34 +22,28 @@ static bool add_text(void *trainer, const char *text, size_t length, Error *erro
     return trainer_add(trainer, text, length, error);
 }
 
-static bool count_words(const Arguments *arguments, Trainer *trainer, Error *error) {
-    Corpus corpus = {0};
-    Words inputs = flag_words(arguments, "--input"), keys = flag_words(arguments, "--jsonl-keys");
-    CorpusOptions options = {.corpus = &corpus,
-                             .keys = keys.count ? keys.items : (const char *[]){"text"},
-                             .key_count = keys.count ? keys.count : 1,
-                             .skip_bad = flag_given(arguments, "--skip-bad")};
+static bool count_words(const CorpusOptions *input, Trainer *trainer, Error *error) {
     // It splits words as the trainer does.
     Tokenizer *cutter =
         tokenizer_load(tokenizer_type_name(TOKENIZER_TYPE_CHAR_LEVEL), NULL, NULL, error);
-    bool ok = cutter != NULL;
-    for (size_t i = 0; ok && i < inputs.count; i++)
-        ok = corpus_add(&corpus, inputs.items[i], error);
-    if (ok)
-        log_info("counting the words of %zu file%s", corpus.count, corpus.count == 1 ? "" : "s");
+    if (!cutter)
+        return false;
+    size_t files = input->corpus->count;
+    log_info("counting the words of %zu file%s", files, files == 1 ? "" : "s");
     TextVisitor visitor = {add_text, trainer, cutter};
-    ok = ok && corpus_visit_texts(&options, &visitor, error);
+    bool ok = corpus_visit_texts(input, &visitor, error);
     if (ok && visitor.bad_records + visitor.replaced_bytes > 0)
         log_warning("bad lines dropped: %s; bad bytes replaced: %s",
                     label_count(visitor.bad_records).text,
                     label_count(visitor.replaced_bytes).text);
     tokenizer_free(cutter);
-    corpus_free(&corpus);
     return ok;
 }
 
 // Finds out before the work whether its result can be saved.
-static bool prepare_output(const char *path, Error *error) {
+static bool prepare_output(const char *path, const Corpus *corpus, Error *error) {
+    if (corpus_has_file(corpus, path))
+        return fail_input(error, "%s is one of the inputs; give --output another name", path);
     char *copy = string_format("%s", path), *folder = dirname(copy);
     bool ok =
         folder_create(folder, error) &&
@@ -93,10 +87,14 @@ static bool run(const Arguments *arguments, Error *error) {
     Trainer *trainer = trainer_new(
         (TrainerOptions){(int32_t)size, min_frequency, specials, more.count + 1}, error);
     TrainerReport report;
-    bool ok = trainer && prepare_output(path, error) && count_words(arguments, trainer, error) &&
+    Corpus corpus = {0};
+    CorpusOptions input;
+    bool ok = trainer && corpus_from_arguments(arguments, &corpus, &input, error) &&
+              prepare_output(path, &corpus, error) && count_words(&input, trainer, error) &&
               trainer_finish(trainer, path, &report, error);
     if (ok)
         print_report(path, &report, size);
+    corpus_free(&corpus);
     trainer_free(trainer);
     free(path);
     free(specials);
@@ -119,6 +117,7 @@ const Command train_tokenizer_command = {
             {"--min-frequency", FLAG_VALUE, "N", "merge no rarer pair (default: 2)"},
             {"--special-tokens", FLAG_LIST, "TOKEN...", "more of them, with the ids from 1"},
             {"--jsonl-keys", FLAG_LIST, "KEY...", "the fields to read (default: text)"},
+            INPUT_FORMAT_FLAG,
             {"--skip-bad", FLAG_SWITCH, NULL, "go on past bad lines, bytes and archives"},
             {0},
         },

@@ -1,10 +1,7 @@
 #include "data/block_encoder.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/byte_vector.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "data/dataset_writer.h"
@@ -156,11 +153,7 @@ static bool tolerate(const BlockEncoder *encoder, EncodedBlock *encoded, const c
 static bool encode_piece(BlockEncoder *encoder, const Block *block, EncodedBlock *encoded,
                          Error *error) {
     const Text *text = &block->text;
-    size_t valid = utf8_valid_length(text->data, text->length);
-    if (valid < text->length) {
-        error_set(error, ERROR_INPUT, "the byte 0x%02X is not UTF-8; convert the file with iconv",
-                  (uint8_t)text->data[valid]);
-        block_place_error(block, valid, error);
+    if (!block_check_text(block, error)) {
         if (!tolerate(encoder, encoded, "replace such bytes", error))
             return false;
         Text *repaired = &encoder->repaired;
@@ -173,46 +166,25 @@ static bool encode_piece(BlockEncoder *encoder, const Block *block, EncodedBlock
            fail_within(error, "%s", block->name.data);
 }
 
-// An array may be all on one line, so its items are counted too.
-static void place_error(const Block *block, const char *record, const char *problem, Error *error) {
-    const char *text = block->text.data;
-    if (block->format == CORPUS_JSON_ARRAY) {
-        error_prefix(error, "item %" PRId64,
-                     block->first_item + bytes_count(text, (size_t)(record - text), ITEM_END));
-    } else if (problem) {
-        int64_t column = 1;
-        for (const char *byte = record; byte < problem; byte++)
-            column += (*byte & 0xC0) != 0x80;
-        error_prefix(error, "column %" PRId64, column);
-    }
-    block_place_error(
-        block, (size_t)((problem ? problem : record + strspn(record, " \t\n")) - text), error);
-}
-
-static bool encode_record(BlockEncoder *encoder, const Block *block, const char *record,
-                          size_t length, EncodedBlock *encoded, Error *error) {
-    if (json_record_read(&encoder->record, record, length, error)) {
+static bool encode_record(BlockEncoder *encoder, const Block *block, BlockRecord record,
+                          EncodedBlock *encoded, Error *error) {
+    if (json_record_read(&encoder->record, record.bytes, record.length, error)) {
         if (add_record(encoder, encoded, error))
             return true;
-        place_error(block, record, NULL, error);
+        block_place_record_error(block, record, NULL, error);
         return false;
     }
     if (encoded->bad_records++ > 0)
         return true;
-    place_error(block, record, encoder->record.problem, error);
+    block_place_record_error(block, record, encoder->record.problem, error);
     return tolerate(encoder, encoded, "drop such records", error);
 }
 
 static bool encode_records(BlockEncoder *encoder, const Block *block, EncodedBlock *encoded,
                            Error *error) {
-    for (size_t start = 0, length; start < block->text.length; start += length + 1) {
-        const char *record = block->text.data + start;
-        const char *end = memchr(record, record_end(block->format), block->text.length - start);
-        length = end ? (size_t)(end - record) : block->text.length - start;
-        if (!json_record_is_blank(record, length) &&
-            !encode_record(encoder, block, record, length, encoded, error))
+    for (BlockRecord record = {0}; block_next_record(block, &record);)
+        if (!encode_record(encoder, block, record, encoded, error))
             return false;
-    }
     return true;
 }
 

@@ -2,7 +2,7 @@
 #ifndef NEOX_DATA_BLOCK_ENCODER_H
 #define NEOX_DATA_BLOCK_ENCODER_H
 
-#include "data/corpus_reader.h"
+#include "data/block.h"
 #include "data/dataset_format.h"
 #include "data/ftfy.h"
 #include "data/preprocess.h"

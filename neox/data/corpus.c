@@ -67,6 +67,27 @@ static EntryKind kind_of(const char *path) {
     return is_text ? ENTRY_TEXT : ENTRY_BYSTANDER;
 }
 
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+// `gunzip -k` and `zstd -d` leave both. The paths are sorted.
+static void warn_of_unpacked_copies(char *const *paths, size_t count) {
+    bool found = false;
+    for (size_t i = 0; i < count && !found; i++) {
+        if (!name_is_compressed(paths[i]))
+            continue;
+        int stem = (int)(strlen(paths[i]) - compression_length(paths[i]));
+        char *unpacked = string_format("%.*s", stem, paths[i]);
+        found = bsearch(&unpacked, paths, count, sizeof *paths, compare_paths) != NULL;
+        if (found)
+            log_warning("%s and %s are both read, so their text may come twice; name the files "
+                        "that you want in --input",
+                        unpacked, paths[i]);
+        free(unpacked);
+    }
+}
+
 static bool add_entries(Corpus *corpus, const char *folder, char *const *paths, int count,
                         Error *error) {
     EntryKind wanted = ENTRY_JSON;
@@ -109,7 +130,10 @@ static bool add_folder(Corpus *corpus, const char *folder, Error *error) {
         free(entries[i]);
     }
     free(entries);
+    size_t earlier = corpus->count;
     bool ok = add_entries(corpus, folder, paths, count, error);
+    if (ok)
+        warn_of_unpacked_copies(corpus->paths + earlier, corpus->count - earlier);
     for (int i = 0; i < count; i++)
         free(paths[i]);
     free(paths);
@@ -132,6 +156,13 @@ bool corpus_add(Corpus *corpus, const char *list, Error *error) {
         ok = add_path(corpus, path, error);
     free(copy);
     return ok;
+}
+
+bool corpus_has_file(const Corpus *corpus, const char *path) {
+    for (size_t i = 0; i < corpus->count; i++)
+        if (corpus->paths[i] && paths_are_one_file(corpus->paths[i], path))
+            return true;
+    return false;
 }
 
 void corpus_free(Corpus *corpus) {

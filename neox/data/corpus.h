@@ -19,4 +19,6 @@ typedef struct {
 bool corpus_add(Corpus *corpus, const char *list, Error *error);
 void corpus_free(Corpus *corpus);
 
+bool corpus_has_file(const Corpus *corpus, const char *path); // under any name
+
 #endif

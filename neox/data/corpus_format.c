@@ -26,7 +26,7 @@ static const struct {
     {{".bin", ".idx"}, "a tokenized dataset belongs in a config's data_path"},
 };
 
-static size_t compression_length(const char *name) {
+size_t compression_length(const char *name) {
     for (size_t i = 0; i < COUNT_OF(compressions); i++)
         if (string_ends_with(name, compressions[i]))
             return strlen(compressions[i]);
@@ -69,16 +69,41 @@ static bool starts_with_key(const char *text) {
     return *text == '{' && text[1 + strspn(text + 1, " \t")] == '"';
 }
 
+static bool starts_spread_record(const char *text) {
+    return *text == '{' && !starts_with_key(text) && *skip_space(text + 1) == '"';
+}
+
+static const char *next_line(const char *text) {
+    return skip_space(text + strcspn(text, "\n"));
+}
+
+// Inside an array a comma would come between. So the list is one bad line, and not the whole file.
+static bool is_list_before_record(const char *line) {
+    const char *next = next_line(line), *end = next;
+    while (end > line && strchr(" \t\n", end[-1]))
+        end--;
+    return end > line && end[-1] == ']' && starts_with_key(next);
+}
+
 CorpusFormat format_by_start(CorpusFormat suggested, const Text *start) {
     const char *first = skip_space(start->data);
-    const char *item = *first == '[' ? skip_space(first + 1) : "";
-    if (suggested == CORPUS_JSON_LINES)
-        return *item && strchr("{\"]", *item) ? CORPUS_JSON_ARRAY : CORPUS_JSON_LINES;
-    if (suggested != CORPUS_UNKNOWN)
+    if (suggested != CORPUS_UNKNOWN && suggested != CORPUS_JSON_LINES)
         return suggested;
-    if (*(*item == '{' ? skip_space(item + 1) : item) == '"')
-        return CORPUS_JSON_ARRAY;
-    return starts_with_key(first) ? CORPUS_JSON_LINES : CORPUS_TEXT;
+    const char *item = *first == '[' ? skip_space(first + 1) : "";
+    bool is_array = suggested == CORPUS_JSON_LINES
+                        ? *item && strchr("{\"]", *item)
+                        : *(*item == '{' ? skip_space(item + 1) : item) == '"';
+    if (is_array)
+        return is_list_before_record(first) ? CORPUS_JSON_LINES : CORPUS_JSON_ARRAY;
+    return suggested == CORPUS_JSON_LINES || starts_with_key(first) ? CORPUS_JSON_LINES
+                                                                    : CORPUS_TEXT;
+}
+
+// The first line may be a program's chatter, or the tail of a record that `split -b` has cut.
+bool text_resembles_records(const Text *start) {
+    const char *first = skip_space(start->data);
+    return starts_with_key(first) || starts_with_key(next_line(first)) ||
+           starts_spread_record(first) || string_starts_with(first, "{'");
 }
 
 static bool fail_table(const char *name, const char *format, const char *batches, Error *error) {
@@ -121,9 +146,7 @@ bool format_check_bytes(const char *name, ByteStream *bytes, Error *error) {
 
 // This catches a file that is not what its name says, which --skip-bad would turn into nonsense.
 bool format_check_text(const char *name, CorpusFormat format, const Text *start, Error *error) {
-    const char *first = skip_space(start->data);
-    if (format == CORPUS_JSON_LINES && *first == '{' && !starts_with_key(first) &&
-        *skip_space(first + 1) == '"')
+    if (format == CORPUS_JSON_LINES && starts_spread_record(skip_space(start->data)))
         return fail_input(error,
                           "%s is JSON that spreads a record over several lines; pipe it through "
                           "`jq -c .` into --input -",

@@ -17,9 +17,13 @@ typedef enum {
 CorpusFormat format_by_name(const char *name);
 bool name_is_compressed(const char *name);
 bool name_is_archive(const char *name);
+size_t compression_length(const char *name); // of that suffix, or 0
 
 // Settles the format that a name or the user has suggested.
 CorpusFormat format_by_start(CorpusFormat suggested, const Text *start);
+
+// Whether what is about to be read as plain text was probably meant as JSON.
+bool text_resembles_records(const Text *start);
 
 // Each refuses what is not text, and says how to convert it. Only the last needs the file's
 // contents to be decoded.

@@ -1,6 +1,5 @@
 #include "data/corpus_reader.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/byte_vector.h"
@@ -10,16 +9,6 @@ enum {
     LONG_RECORD = 1 << 20,
     BLOCK_LIMIT = 256 << 20,
 };
-
-void block_free(Block *block) {
-    text_free(&block->text);
-    text_free(&block->name);
-}
-
-void block_place_error(const Block *block, size_t offset, Error *error) {
-    error_prefix(error, "%s:%" PRId64, block->name.data,
-                 block->first_line + bytes_count(block->text.data, offset, '\n'));
-}
 
 // A buffer that one long line or word has grown is given back.
 static void clear(Text *text) {
@@ -143,6 +132,7 @@ static void label_block(const CorpusReader *reader, Block *block) {
     block->format = reader->walk.format;
     block->name.length = 0;
     text_append(&block->name, reader->walk.name.data, reader->walk.name.length);
+    block->was_utf16 = reader->walk.text.encoding != ENCODING_UTF8;
     block->first_line = reader->line;
     block->first_item = reader->item;
     block->stored_bytes = corpus_walk_stored_bytes(&reader->walk);

@@ -1,24 +1,17 @@
 #include "data/corpus_texts.h"
 
-#include <string.h>
-
 #include "base/utf8.h"
 #include "data/corpus_reader.h"
 
-static bool refuse(const Block *block, size_t offset, Error *error) {
-    block_place_error(block, offset, error);
+static bool refuse(Error *error) {
     return fail_input(error, "%s, or pass --skip-bad to go on", error->message);
 }
 
 static bool visit_piece(const CorpusOptions *options, const Block *block, TextVisitor *visitor,
                         Error *error) {
     const Text *text = &block->text;
-    size_t valid = utf8_valid_length(text->data, text->length);
-    if (valid < text->length && !options->skip_bad) {
-        error_set(error, ERROR_INPUT, "the byte 0x%02X is not UTF-8; convert the file with iconv",
-                  (uint8_t)text->data[valid]);
-        return refuse(block, valid, error);
-    }
+    if (!options->skip_bad && !block_check_text(block, error))
+        return refuse(error);
     Text repaired = {0};
     visitor->replaced_bytes += (int64_t)utf8_append_repaired(&repaired, text->data, text->length);
     bool ok = visitor->take(visitor->context, repaired.data, repaired.length, error);
@@ -28,15 +21,12 @@ static bool visit_piece(const CorpusOptions *options, const Block *block, TextVi
 
 static bool visit_records(const CorpusOptions *options, const Block *block, JsonRecord *record,
                           TextVisitor *visitor, Error *error) {
-    for (size_t start = 0, length; start < block->text.length; start += length + 1) {
-        const char *bytes = block->text.data + start;
-        const char *end = memchr(bytes, record_end(block->format), block->text.length - start);
-        length = end ? (size_t)(end - bytes) : block->text.length - start;
-        if (json_record_is_blank(bytes, length))
-            continue;
-        if (!json_record_read(record, bytes, length, error)) {
-            if (!options->skip_bad)
-                return refuse(block, start + strspn(bytes, " \t\n"), error);
+    for (BlockRecord place = {0}; block_next_record(block, &place);) {
+        if (!json_record_read(record, place.bytes, place.length, error)) {
+            if (!options->skip_bad) {
+                block_place_record_error(block, place, record->problem, error);
+                return refuse(error);
+            }
             visitor->bad_records++;
             continue;
         }

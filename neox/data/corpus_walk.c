@@ -138,8 +138,15 @@ static bool start_text(CorpusWalk *walk, Text *start, Error *error) {
     start->length = 0;
     text_stream_read(&walk->text, start);
     walk->format = format_by_start(suggest_format(options, name), start);
-    return format_check_text(name, walk->format, start, error) &&
-           check_has_keys(options, name, walk->format, error);
+    if (!format_check_text(name, walk->format, start, error) ||
+        !check_has_keys(options, name, walk->format, error))
+        return false;
+    if (walk->format == CORPUS_TEXT && options->format == CORPUS_UNKNOWN &&
+        text_resembles_records(start) && walk->doubtful_files++ < SHOWN_PROBLEMS)
+        log_warning("%s looks like JSON, but is read as one document of plain text; if it has "
+                    "records, pass --input-format jsonl",
+                    name);
+    return true;
 }
 
 // The file stays open only if it is text.

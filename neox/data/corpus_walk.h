@@ -35,6 +35,7 @@ typedef struct {
     // What skip_bad has let pass.
     int64_t damaged_files, members_left_out;
 
+    int64_t doubtful_files; // read as text, with a warning
     size_t next_path;
     const ByteStream *stored; // the outermost file, as it is on the disk
     int64_t finished_bytes;

@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "data/block_encoder.h"
+#include "data/corpus_reader.h"
 #include "data/dataset_writer.h"
 
 enum {

@@ -18,7 +18,7 @@ const char *pattern_source(const Pattern *pattern);
 Splitter pattern_splitter(const Pattern *pattern);
 
 // Whether this is one of the well-known patterns. Those match every character, and always end a
-// word at the places that cut.c picks.
+// word at the places that cuts.c picks.
 bool pattern_is_known(const Pattern *pattern);
 
 typedef struct Matcher Matcher; // for one thread

@@ -37,6 +37,15 @@ def test_merging_equals_writing_all_at_once(tmp_path, first, second, merged):
     assert dataset_bytes(a) == dataset_bytes(expected)
     assert f'"data_path": "{a}"' in process.stdout
     assert ("one tokenizer" in process.stderr) == (first != second)
+    assert "both a part and the output" in process.stderr
+
+
+def test_labels_merge_as_labels(tmp_path):
+    text = write_dataset(tmp_path / "a_text_document", [[1, 2]], "int32")
+    labels = write_dataset(tmp_path / "a_label_document", [[-100, 2]], "int32")
+    process = neox("dataset", "merge", labels, labels, "-o", tmp_path / "all")
+    assert '"label_data_path"' in process.stdout and not process.stderr
+    assert "separately" in neox("dataset", "merge", labels, text, "-o", tmp_path / "all").stderr
 
 
 def test_mistakes_are_explained_and_write_nothing(tmp_path):
@@ -44,6 +53,7 @@ def test_mistakes_are_explained_and_write_nothing(tmp_path):
     os.truncate(f"{cut}.bin", 100)
     for arguments, message in [
         (["merge", a, cut, "-o", tmp_path / "new"], "cut.bin has 100 bytes"),
+        (["merge", a, "-o", f"{tmp_path}/"], "lacks the files' name"),
         (["merge", a, a], "needs --output-prefix"),
         (["info", a, "-o", tmp_path / "new"], "only for merge"),
         (["info", tmp_path / "new"], "there is no"),

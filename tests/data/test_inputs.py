@@ -198,6 +198,29 @@ def test_standard_input_is_known_by_its_start(tmp_path, contents, flags, texts):
     assert texts_in(tmp_path) == texts + ["last"] * (not flags)
 
 
+@pytest.mark.parametrize(
+    "name, contents",
+    [
+        ("a.txt", GOOD),
+        ("xab", b'xt": "cut"}\n' + GOOD),
+        ("spread", b'{\n  "text": "a"\n}\n'),
+        ("python", b"{'text': 'a'}\n"),
+    ],
+)
+def test_records_are_not_taken_for_text_in_silence(tmp_path, name, contents):
+    assert f"{name} looks like JSON" in convert(tmp_path, name, contents).stderr
+    assert "warning" not in convert(tmp_path, name, contents, "--input-format", "text").stderr
+    assert "warning" not in convert(tmp_path, name, b"{ prose }\n[1]\n").stderr
+
+
+def test_a_file_beside_its_packed_copy_gets_a_warning(tmp_path):
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(GOOD))
+    (tmp_path / "b.jsonl").write_bytes(GOOD)
+    assert "twice" not in preprocess(tmp_path, tmp_path, *CHAR_LEVEL).stderr
+    (tmp_path / "a.jsonl").write_bytes(GOOD)
+    assert "a.jsonl.gz are both read" in preprocess(tmp_path, tmp_path, *CHAR_LEVEL).stderr
+
+
 def test_lists_keep_their_order_and_folders_are_sorted(tmp_path):
     folder = tmp_path / "folder"
     (folder / "inner").mkdir(parents=True)
@@ -246,12 +269,26 @@ def test_a_bad_line_stops_the_work_or_is_counted(tmp_path, line):
     assert output(tmp_path).with_suffix(".bin").read_bytes() == "good".encode("utf-16-le") * 40000
 
 
+@pytest.mark.parametrize("line", [b'["a", "b"]', b"[] ", b'[{"text": "a"}]'])
+def test_a_list_on_the_first_line_is_one_bad_record(tmp_path, line):
+    process = convert(tmp_path, "a.jsonl", line + b"\n\n" + GOOD * 2, "--skip-bad")
+    assert texts_in(tmp_path) == ["good"] * 2 and count_of("bad lines", process) == "1"
+
+
+def test_broken_utf16_in_a_record_is_called_so(tmp_path):
+    contents = '\ufeff{"text": "\ud800"}'.encode("utf-16-be", "surrogatepass")
+    assert "1: column 11: the UTF-16" in convert(tmp_path, "a.jsonl", contents, status=2).stderr
+
+
 @pytest.mark.parametrize(
-    "contents",
-    [b"a\nb\xe9c\xff", "\ufeffa\nb\udc00c\ud800".encode("utf-16-le", "surrogatepass")],
+    "contents, message",
+    [
+        (b"a\nb\xe9c\xff", "the byte 0xE9"),
+        ("\ufeffa\nb\udc00c\ud800".encode("utf-16-le", "surrogatepass"), "the UTF-16"),
+    ],
 )
-def test_bad_bytes_in_text_stop_the_work_or_are_replaced(tmp_path, contents):
-    assert "a.txt:2: the byte" in convert(tmp_path, "a.txt", contents, status=2).stderr
+def test_bad_bytes_in_text_stop_the_work_or_are_replaced(tmp_path, contents, message):
+    assert f"a.txt:2: {message}" in convert(tmp_path, "a.txt", contents, status=2).stderr
     assert count_of("bad bytes", convert(tmp_path, "a.txt", contents, "--skip-bad")) == "2"
     assert texts_in(tmp_path) == ["a\nb\ufffdc\ufffd"]
 

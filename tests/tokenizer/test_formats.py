@@ -143,7 +143,7 @@ def test_a_learned_tokenizer_is_ready_to_use(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"body": "abab abab ab"}\nbroken\n')
     command = ["train-tokenizer", "--input", tmp_path / "a.jsonl", "-o", f"{tmp_path}/new/"]
     command += ["--jsonl-keys", "body", "--special-tokens", "<pad>"]
-    assert "a.jsonl:2: " in neox(*command, status=2).stderr
+    assert "a.jsonl:2: column 1: " in neox(*command, status=2).stderr
     assert "at least 258" in neox(*command, "--vocab-size=257", status=2).stderr
     process = neox(*command, "--skip-bad")
     path = tmp_path / "new" / "tokenizer.json"
@@ -151,3 +151,16 @@ def test_a_learned_tokenizer_is_ready_to_use(tmp_path):
     assert json.loads(path.read_text("utf-8"))["model"]["merges"] == ["a b", "Ġ ab"]
     flags = ("--tokenizer-type", "HFTokenizer", "--vocab-file", path, "--append-eod")
     assert encode(tmp_path, [" abab<pad>"], flags) == [[259, 258, 1, 0]]
+    process = preprocess(tmp_path, tmp_path / "texts.jsonl", *flags, "--merge-file", "merges.txt")
+    assert "--merge-file has no effect on HFTokenizer" in process.stderr
+
+
+def test_learning_takes_a_format_and_spares_its_input(tmp_path):
+    source = tmp_path / "a.txt"
+    source.write_text('{"text": "abab"}\n')
+    command = ["train-tokenizer", "--input", tmp_path, "--input-format", "jsonl", "-o"]
+    assert "one of the inputs" in neox(*command, f"{tmp_path}/./a.txt", status=2).stderr
+    neox(*command, tmp_path)
+    assert json.loads((tmp_path / "tokenizer.json").read_text("utf-8"))["model"]["merges"] == [
+        "a b"
+    ]
