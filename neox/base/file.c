@@ -19,10 +19,38 @@ bool path_is_folder(const char *path) {
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-bool paths_are_one_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+bool require_regular_file(const char *path, Error *error) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
+    return S_ISREG(status.st_mode) || fail_input(error, "%s is not a regular file", path);
+}
+
+bool same_folder(const char *a, const char *b) {
+    if (!a || !b)
+        return false;
+    char *real_a = realpath(a, NULL), *real_b = realpath(b, NULL);
+    size_t length_a = strlen(a), length_b = strlen(b);
+    length_a -= length_a > 1 && a[length_a - 1] == '/';
+    length_b -= length_b > 1 && b[length_b - 1] == '/';
+    bool same = real_a && real_b ? strcmp(real_a, real_b) == 0
+                                 : length_a == length_b && strncmp(a, b, length_a) == 0;
+    free(real_a);
+    free(real_b);
+    return same;
+}
+
+bool folder_has(const char *folder, const char *name) {
+    char *path = string_format("%s/%s", folder, name);
+    bool exists = path_exists(path);
+    free(path);
+    return exists;
+}
+
+char *path_parent(const char *path) {
+    char *copy = string_format("%s", path), *parent = string_format("%s", dirname(copy));
+    free(copy);
+    return parent;
 }
 
 bool file_read(const char *path, size_t limit, Text *contents, Error *error) {
@@ -45,6 +73,23 @@ bool file_read(const char *path, size_t limit, Text *contents, Error *error) {
                         label_bytes((double)limit).text);
     fclose(stream);
     return ok;
+}
+
+// Mapping the file instead would count all of it as the process's memory, and would turn a disk's
+// error into a signal.
+bool read_exactly(int descriptor, const char *path, int64_t offset, int64_t size, void *bytes,
+                  Error *error) {
+    for (int64_t done = 0; done < size;) {
+        ssize_t count =
+            pread(descriptor, (char *)bytes + done, (size_t)(size - done), offset + done);
+        if (count > 0)
+            done += count;
+        else if (count == 0)
+            return fail_input(error, "%s is damaged: it is cut short", path);
+        else if (errno != EINTR)
+            return fail_errno(error, ERROR_INPUT, "cannot read %s", path);
+    }
+    return true;
 }
 
 static bool map_descriptor(int descriptor, MappedFile *file) {
@@ -131,15 +176,14 @@ bool file_replace(const char *path, const void *bytes, size_t size, Error *error
 bool path_publish(const char *temporary_path, const char *path, Error *error) {
     if (rename(temporary_path, path) != 0)
         return fail_errno(error, ERROR_RUN, "cannot write %s", path);
-    char *copy = string_format("%s", path);
-    const char *folder = dirname(copy);
+    char *folder = path_parent(path);
     int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     // Some network file systems cannot sync a folder, and say so with EINVAL.
     bool ok = (descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL)) ||
               fail_errno(error, ERROR_RUN, "cannot sync the folder %s", folder);
     if (descriptor >= 0)
         close(descriptor);
-    free(copy);
+    free(folder);
     return ok;
 }
 

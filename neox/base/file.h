@@ -10,10 +10,22 @@
 
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
-bool paths_are_one_file(const char *a, const char *b); // false if either is missing
+bool folder_has(const char *folder, const char *name);
+
+// Fails for a pipe, a device or a folder. The first two could keep a reader waiting for ever.
+bool require_regular_file(const char *path, Error *error);
+
+// Or file. Either may be missing, so long as both are spelled the same. False if either is NULL.
+bool same_folder(const char *a, const char *b);
+
+char *path_parent(const char *path); // the folder that holds it; the caller frees the text
 
 // Appends a whole file, or pipe, to `contents`. One longer than `limit` bytes is refused.
 bool file_read(const char *path, size_t limit, Text *contents, Error *error);
+
+// Reads all `size` bytes from `offset` on. `path` is for the message.
+bool read_exactly(int descriptor, const char *path, int64_t offset, int64_t size, void *bytes,
+                  Error *error);
 
 // A whole file, read-only, in the address space. An empty file has no `data`.
 typedef struct {

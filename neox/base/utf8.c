@@ -57,7 +57,7 @@ size_t utf8_valid_length(const char *bytes, size_t length) {
         return length;
     do // back to the start of the last character, which may be unfinished
         valid--;
-    while ((data[valid] & 0xC0) == 0x80);
+    while (is_trail_byte(bytes[valid]));
     return check_characters(data, length, valid, length);
 }
 

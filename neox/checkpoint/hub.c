@@ -12,7 +12,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "checkpoint/hugging_face.h"
-#include "checkpoint/listing.h"
 
 typedef struct {
     char id[200], revision[200];

@@ -7,7 +7,6 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text_stream.h"
-#include "checkpoint/listing.h"
 
 #define OUTPUT_NAME "lm_head.weight"
 

@@ -1,7 +1,6 @@
 #include "checkpoint/import.h"
 
 #include <assert.h>
-#include <libgen.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -10,10 +9,9 @@
 
 bool import_open(Import *import, const char *name, const Location *location, Config *config,
                  Error *error) {
-    char *path = string_format("%s", location->path);
+    const char *path = location->path;
     *import = (Import){string_format("%s", name),
-                       string_format("%s", path_is_folder(path) ? path : dirname(path))};
-    free(path);
+                       path_is_folder(path) ? string_format("%s", path) : path_parent(path)};
     if (location->format == FORMAT_GPT_NEOX)
         return location_read_shards(location, &import->shards, error) &&
                gpt_neox_read_config(import->folder, &import->shards, config, error);

@@ -8,7 +8,6 @@
 #include "base/memory.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/hugging_face.h"
-#include "checkpoint/listing.h"
 #include "checkpoint/manifest.h"
 
 static Resolution resolve_stepless(Location *location, const char *name, int64_t step,

@@ -11,7 +11,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "checkpoint/json_walk.h"
-#include "checkpoint/listing.h"
 
 // A manifest opens with the checksum of all the bytes that follow that checksum's digits.
 #define OPENING "{\n \"checksum\": \""

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/hugging_face.h"
 #include "checkpoint/import.h"
-#include "checkpoint/listing.h"
 #include "checkpoint/save_folder.h"
 #include "config/key.h"
 

@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/utf8.h"
-#include "checkpoint/listing.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/torch_file.h"
 

@@ -1,5 +1,4 @@
 // neox train-tokenizer: text in, a byte-level BPE out, as Hugging Face's tokenizer.json.
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,11 +43,11 @@ static bool count_words(const CorpusOptions *input, Trainer *trainer, Error *err
 static bool prepare_output(const char *path, const Corpus *corpus, Error *error) {
     if (corpus_has_file(corpus, path))
         return fail_input(error, "%s is one of the inputs; give --output another name", path);
-    char *copy = string_format("%s", path), *folder = dirname(copy);
+    char *folder = path_parent(path);
     bool ok =
         folder_create(folder, error) &&
         (access(folder, W_OK) == 0 || fail_errno(error, ERROR_INPUT, "cannot write %s", path));
-    free(copy);
+    free(folder);
     return ok;
 }
 

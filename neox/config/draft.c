@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/utf8.h"
 
 enum {
     MAX_PROBLEMS = 50,
@@ -87,7 +88,7 @@ bool draft_close(Draft *draft, Error *error) {
 Excerpt excerpt_text(const char *text) {
     Excerpt excerpt = {{0}};
     size_t length = strnlen(text, sizeof excerpt.text - sizeof "...");
-    while (length > 0 && (text[length] & 0xC0) == 0x80) // not in the middle of a character
+    while (length > 0 && is_trail_byte(text[length])) // not in the middle of a character
         length--;
     for (size_t i = 0; i < length; i++)
         excerpt.text[i] = (unsigned char)text[i] < ' ' || text[i] == 0x7F ? '?' : text[i];

@@ -60,7 +60,7 @@ void block_place_record_error(const Block *block, BlockRecord record, const char
     } else if (problem) {
         int64_t column = 1;
         for (const char *byte = record.bytes; byte < problem; byte++)
-            column += (*byte & 0xC0) != 0x80;
+            column += !is_trail_byte(*byte);
         error_prefix(error, "column %" PRId64, column);
     }
     const char *place = problem ? problem : record.bytes + strspn(record.bytes, " \t\n");

@@ -1,7 +1,6 @@
 #include "data/dataset_writer.h"
 
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -55,11 +54,10 @@ static bool open_file(AtomicFile *file, const char *prefix, const char *suffix, 
 
 bool dataset_writer_open(DatasetWriter *writer, const char *prefix, TokenType type, Error *error) {
     *writer = (DatasetWriter){.token_type = type};
-    char *copy = string_format("%s", prefix);
-    bool ok = folder_create(dirname(copy), error) &&
-              open_file(&writer->index, prefix, ".idx", error) &&
+    char *folder = path_parent(prefix);
+    bool ok = folder_create(folder, error) && open_file(&writer->index, prefix, ".idx", error) &&
               open_file(&writer->tokens, prefix, ".bin", error) && write_header(writer, error);
-    free(copy);
+    free(folder);
     if (!ok)
         dataset_writer_close(writer);
     return ok;

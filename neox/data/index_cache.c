@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -34,9 +33,9 @@ static char *choose_folder(const IndexRecipe *recipe, const DataConfig *config) 
         return string_format("%s", config->data_cache_path);
     if (recipe->least_size < WORTH_KEEPING)
         return NULL;
-    char *prefix = string_format("%s", recipe->dataset);
-    char *folder = string_format("%s/neox-cache", dirname(prefix));
-    free(prefix);
+    char *parent = path_parent(recipe->dataset);
+    char *folder = string_format("%s/neox-cache", parent);
+    free(parent);
     return folder;
 }
 

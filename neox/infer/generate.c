@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
-#include "checkpoint/listing.h"
 #include "comm/job.h"
 #include "comm/patience.h"
 #include "infer/samples.h"

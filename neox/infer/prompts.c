@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/byte_vector.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/text_stream.h"
@@ -73,10 +74,7 @@ bool prompts_add(Prompts *prompts, const char *text, size_t length, Error *error
 }
 
 static int64_t line_of(const Text *file, const char *place) {
-    int64_t line = 1;
-    for (const char *byte = file->data; byte < place; byte++)
-        line += *byte == '\n';
-    return line;
+    return 1 + bytes_count(file->data, (size_t)(place - file->data), '\n');
 }
 
 bool prompts_add_file(Prompts *prompts, const char *path, const char *separator, Error *error) {

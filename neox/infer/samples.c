@@ -80,14 +80,9 @@ static Verdict judge(const void *context, int64_t index, int64_t position, const
 // How many bytes at the end begin a character that more bytes may complete.
 static size_t unfinished_bytes(const Text *text) {
     for (size_t count = 1; count <= 3 && count <= text->length; count++) {
-        unsigned char byte = text->data[text->length - count];
-        if ((byte & 0xC0) != 0x80)
-            return count < (byte >= 0xF0   ? 4u
-                            : byte >= 0xE0 ? 3
-                            : byte >= 0xC0 ? 2
-                                           : 1)
-                       ? count
-                       : 0;
+        char byte = text->data[text->length - count];
+        if (!is_trail_byte(byte))
+            return count < unicode_width(byte) ? count : 0;
     }
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "infer/sampling.h"
@@ -81,10 +82,6 @@ static bool is_right(const Task *task, const Question *question, bool by_length)
             score_of(&question->choices[best], by_length))
             best = i;
     return best == question->answer;
-}
-
-json_t *json_measure(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
 }
 
 static void add_accuracy(json_t *metrics, const Task *task, bool by_length) {

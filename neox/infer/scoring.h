@@ -13,7 +13,4 @@ bool scoring_run(Predictor *predictor, const Session *session, Task *task, Error
 json_t *scoring_metrics(const Task *task);
 json_t *scoring_log_likelihoods(const Task *task); // for each question, one for each choice
 
-// A JSON number, or null for one that is not finite.
-json_t *json_measure(double value);
-
 #endif

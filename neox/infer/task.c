@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text_stream.h"
 #include "base/utf8.h"
@@ -12,15 +13,6 @@
 #define FORMATS                                                                                    \
     "a line is {\"context\": TEXT, \"choices\": [TEXT, ...], \"answer\": INDEX} or {\"text\": "    \
     "TEXT}"
-
-typedef struct {
-    const char *data;
-    size_t length;
-} Slice;
-
-static Slice slice_of(const json_t *string) {
-    return (Slice){json_string_value(string), json_string_length(string)};
-}
 
 // With no context, the token that begins a document stands in for one.
 static bool encode_alone(const Session *session, const Text *whole, Candidate *choice,
@@ -74,9 +66,9 @@ static bool encode_question(Task *task, Question *question, const Session *sessi
     bool ok = true, truncated = false;
     for (int64_t i = 0; ok && i < question->count; i++) {
         Candidate *choice = &question->choices[i];
-        Slice text = slice_of(json_array_get(continuations, i));
+        Slice text = slice_of_json(json_array_get(continuations, i));
         for (size_t byte = 0; byte < text.length; byte++)
-            choice->characters += (text.data[byte] & 0xC0) != 0x80;
+            choice->characters += !is_trail_byte(text.data[byte]);
         Text whole = {0};
         text_append(&whole, context.data, context.length);
         text_append(&whole, " ", 1);
@@ -111,7 +103,7 @@ static int64_t find_answer(const json_t *answer, const json_t *choices) {
     for (size_t i = 0; i < json_array_size(choices); i++)
         if (json_equal(json_array_get(choices, i), answer))
             return (int64_t)i;
-    Slice text = slice_of(answer);
+    Slice text = slice_of_json(answer);
     if (json_is_number(answer))
         index = json_number_value(answer);
     else if (text.length > 0 && strspn(text.data, "0123456789") == text.length)
@@ -134,12 +126,12 @@ static bool read_choices(Task *task, Question *question, const Session *session,
     if (question->answer < 0)
         return fail_input(
             error, "\"answer\" must be one of the choices, or its index from 0 to %zu", count - 1);
-    return encode_question(task, question, session, slice_of(context), choices, error);
+    return encode_question(task, question, session, slice_of_json(context), choices, error);
 }
 
 static bool read_last_word(Task *task, Question *question, const Session *session,
                            const json_t *object, Error *error) {
-    Slice text = slice_of(json_object_get(object, "text"));
+    Slice text = slice_of_json(json_object_get(object, "text"));
     if (!text.data)
         return fail_input(error, "there is no \"choices\" list and no \"text\" string; " FORMATS);
     const char *space = memrchr(text.data, ' ', text.length), *word = space ? space + 1 : text.data;

@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "base/utf8.h"
+
 // The length of the first character if it is whitespace, else 0.
 static size_t leading_space(const char *text, size_t length) {
     utf8proc_int32_t code;
@@ -28,7 +30,7 @@ size_t whitespace_at_end(const char *text, size_t length) {
     size_t end = length;
     while (end > 0) {
         size_t start = end - 1;
-        while (start > 0 && (text[start] & 0xC0) == 0x80)
+        while (start > 0 && is_trail_byte(text[start]))
             start--;
         if (leading_space(text + start, end - start) != end - start)
             break;

@@ -1,11 +1,11 @@
 #include "report/metrics.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 
 char *metrics_description_path(const char *path) {
@@ -85,10 +85,7 @@ static bool cut_back(const char *path, const char *folder, Resumption from, Erro
 
 static bool describe(const char *metrics_path, const json_t *description, Error *error) {
     char *path = metrics_description_path(metrics_path);
-    char *text = json_dumps(description, JSON_INDENT(1));
-    bool ok = text ? file_replace(path, text, strlen(text), error)
-                   : fail_run(error, "cannot describe the run in %s", path);
-    free(text);
+    bool ok = json_write_file(path, json_deep_copy(description), error);
     free(path);
     return ok;
 }
@@ -101,11 +98,6 @@ bool metrics_open(Journal *metrics, const char *folder, Resumption from, const j
               journal_open(metrics, path, error);
     free(path);
     return ok;
-}
-
-// JSON has no NaN or infinity.
-static json_t *number(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
 }
 
 static int add_to_line(const char *bytes, size_t size, void *line) {
@@ -123,12 +115,13 @@ static void write_line(Journal *metrics, json_t *object) {
 }
 
 void metrics_write_step(Journal *metrics, const StepReport *report) {
-    json_t *object = json_pack(
-        "{ss sI so so so so}", "event", "train", "step", (json_int_t)report->step, "loss",
-        number(report->loss), "lr", number(report->learning_rate), "grad_norm",
-        number(report->gradient_norm), "tokens_per_sec", number(report->tokens_per_second));
+    json_t *object =
+        json_pack("{ss sI so so so so}", "event", "train", "step", (json_int_t)report->step, "loss",
+                  json_measure(report->loss), "lr", json_measure(report->learning_rate),
+                  "grad_norm", json_measure(report->gradient_norm), "tokens_per_sec",
+                  json_measure(report->tokens_per_second));
     if (report->loss_scale > 0)
-        json_object_set_new(object, "loss_scale", number(report->loss_scale));
+        json_object_set_new(object, "loss_scale", json_measure(report->loss_scale));
     if (report->skipped)
         json_object_set_new(object, "skipped", json_true());
     write_line(metrics, object);
@@ -137,6 +130,6 @@ void metrics_write_step(Journal *metrics, const StepReport *report) {
 void metrics_write_evaluation(Journal *metrics, const EvaluationReport *report) {
     write_line(metrics,
                json_pack("{ss sI so sI sI}", "event", report->event, "step",
-                         (json_int_t)report->step, "loss", number(report->loss), "samples",
+                         (json_int_t)report->step, "loss", json_measure(report->loss), "samples",
                          (json_int_t)report->samples, "tokens", (json_int_t)report->tokens));
 }

@@ -28,10 +28,3 @@ void decoder_append(Decoder *decoder, int32_t id, Text *text) {
         memmove(text->data + start, text->data + start + 1, text->length-- - start);
     decoder->started = true;
 }
-
-void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *text) {
-    text_append(text, "", 0); // so that `data` exists even for no ids
-    Decoder decoder = {tokenizer};
-    for (int64_t i = 0; i < count; i++)
-        decoder_append(&decoder, ids[i], text);
-}

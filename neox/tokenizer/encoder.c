@@ -123,15 +123,3 @@ bool encoder_encode_piece(Encoder *encoder, const char *text, size_t length, boo
                          text_pad(&encoder->padded),
                          starts_document ? PLACE_FIRST : PLACE_CONTINUED, error);
 }
-
-bool encoder_encode(Encoder *encoder, const char *text, size_t length, Tokens *tokens,
-                    Error *error) {
-    TokenFrame frame = tokenizer_frame(encoder->tokenizer);
-    size_t count = tokens->count;
-    if (tokens_append(tokens, frame.before, frame.before_count, error) &&
-        encoder_encode_piece(encoder, text, length, true, tokens, error) &&
-        tokens_append(tokens, frame.after, frame.after_count, error))
-        return true;
-    tokens->count = count;
-    return false;
-}

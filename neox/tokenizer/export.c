@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/json.h"
 #include "tokenizer/base64.h"
 #include "tokenizer/internal.h"
 #include "tokenizer/json_parts.h"

@@ -2,6 +2,7 @@
 #ifndef NEOX_TOKENIZER_FORMATS_H
 #define NEOX_TOKENIZER_FORMATS_H
 
+#include "base/json.h"
 #include "tokenizer/internal.h"
 
 typedef struct {
@@ -25,9 +26,5 @@ bool read_spm_model(Tokenizer *tokenizer, Source source, Error *error);
 const char *rank_file_encoding(Source source, Error *error); // such as "cl100k_base"
 bool rank_file_is_encoding(const char *name);
 bool read_rank_file(Tokenizer *tokenizer, Source source, Slice encoding, Error *error);
-
-static inline Slice slice_of_json(const json_t *string) { // with no `data` for any other value
-    return (Slice){json_string_value(string), json_string_length(string)};
-}
 
 #endif

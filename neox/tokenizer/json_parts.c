@@ -1,10 +1,5 @@
 #include "tokenizer/json_parts.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/file.h"
-
 json_t *json_byte_level_step(bool adds_space, bool splits) {
     return json_pack("{ss sb sb sb}", "type", "ByteLevel", "add_prefix_space", adds_space,
                      "trim_offsets", false, "use_regex", splits);
@@ -36,13 +31,4 @@ json_t *json_added_token(const char *spelling, int64_t id, bool is_special) {
     return json_pack("{sI ss sb sb sb sb sb}", "id", (json_int_t)id, "content", spelling,
                      "single_word", false, "lstrip", false, "rstrip", false, "normalized",
                      !is_special, "special", is_special);
-}
-
-bool json_write_file(const char *path, json_t *json, Error *error) {
-    char *text = json_dumps(json, JSON_INDENT(1));
-    bool ok = text ? file_replace(path, text, strlen(text), error)
-                   : fail_run(error, "not enough memory to write %s", path);
-    free(text);
-    json_decref(json);
-    return ok;
 }

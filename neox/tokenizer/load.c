@@ -1,5 +1,4 @@
 // Gathering a tokenizer's files from disk.
-#include <libgen.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -182,12 +181,12 @@ static bool gather_hf_gpt2(Loading *loading, const char *vocab_file, const char 
 static bool gather_special_tokens(Loading *loading, const char *path, Error *error) {
     if (vocabulary_find(&loading->tokenizer->vocabulary, slice_of(END_OF_TEXT)) != NO_TOKEN)
         return true;
-    char *copy = string_format("%s", path), *folder = dirname(copy);
+    char *folder = path_parent(path);
     json_t *settings = settings_read(folder, error);
     if (json_object_get(settings, "eos_token"))
         store_settings(loading, folder, settings, (const char *[]){"bos_token", "eos_token", NULL});
     json_decref(settings);
-    free(copy);
+    free(folder);
     return settings != NULL;
 }
 

@@ -43,17 +43,15 @@ typedef struct {
 
 TokenFrame tokenizer_frame(const Tokenizer *tokenizer);
 
-// Appends the bytes that `ids` stand for, which may begin or end inside a UTF-8 character. An id
-// with no text, such as padding, comes out as "<|N|>".
-void tokenizer_decode(const Tokenizer *tokenizer, const int32_t *ids, int64_t count, Text *text);
-
-// The same, a token at a time. Start from {.tokenizer = tokenizer}. SentencePiece drops the space
-// before a text's first word, so a prompt goes through the decoder before its continuation does.
+// Start from {.tokenizer = tokenizer}. SentencePiece drops the space before a text's first word, so
+// a prompt goes through the decoder before its continuation does.
 typedef struct {
     const Tokenizer *tokenizer;
     bool started;
 } Decoder;
 
+// Appends the bytes that an id stands for, which may begin or end inside a UTF-8 character. An id
+// with no text, such as padding, comes out as "<|N|>".
 void decoder_append(Decoder *decoder, int32_t id, Text *text);
 
 // The last place in `text` where it can be cut without changing its ids, whatever surrounds it; or
@@ -89,13 +87,9 @@ Encoder *encoder_new(const Tokenizer *tokenizer);
 Encoder *encoder_with_cache(const Tokenizer *tokenizer, size_t cache_bytes, Error *error);
 void encoder_free(Encoder *encoder); // harmless on NULL
 
-// Appends the ids of a whole document to `tokens`, with the frame around them. Fails if the text is
-// not UTF-8, or memory is short.
-bool encoder_encode(Encoder *encoder, const char *text, size_t length, Tokens *tokens,
-                    Error *error);
-
-// The same without the frame, for a document or for a piece of one that tokenizer_last_cut has cut.
+// Appends the ids, without the frame, of a document or of a piece that tokenizer_last_cut has cut.
 // Only the piece that `starts_document` gets the space that some tokenizers put before a text.
+// Fails if the text is not UTF-8, or memory is short.
 bool encoder_encode_piece(Encoder *encoder, const char *text, size_t length, bool starts_document,
                           Tokens *tokens, Error *error);
 

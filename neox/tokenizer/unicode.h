@@ -5,6 +5,7 @@
 #ifndef NEOX_TOKENIZER_UNICODE_H
 #define NEOX_TOKENIZER_UNICODE_H
 
+#include "base/utf8.h"
 #include "tokenizer/bytes.h"
 
 typedef enum {
@@ -35,15 +36,6 @@ unsigned unicode_find_traits(int32_t character);
 static inline unsigned unicode_traits(int32_t character) {
     return character < UNICODE_TABLE_SIZE ? unicode_trait_table[character]
                                           : unicode_find_traits(character);
-}
-
-static inline bool is_trail_byte(char byte) {
-    return (byte & 0xC0) == 0x80;
-}
-
-static inline size_t unicode_width(char lead) {
-    uint8_t byte = (uint8_t)lead;
-    return (size_t)1 + (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
 }
 
 static inline int32_t unicode_read(const char *text) {

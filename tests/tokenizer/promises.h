@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "tokenizer/tokenizer.h"
+#include "tokenizer/whole_text.h"
 
 // A mix of what tokenizers treat specially.
 static inline Text random_text(uint64_t seed, int most_parts) {

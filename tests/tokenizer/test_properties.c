@@ -114,7 +114,7 @@ UNIT_TEST(only_the_first_space_of_a_text_is_dropped) {
     Tokenizer *tokenizer = load_sample("llama2");
     Encoder *encoder = encoder_new(tokenizer);
     Tokens tokens = {0};
-    assert_true(encoder_encode(encoder, "a  a\né", strlen("a  a\né"), &tokens, &error));
+    assert_true(encode_framed(tokenizer, encoder, "a  a\né", strlen("a  a\né"), &tokens, &error));
     assert_int_equal(tokens.ids[0], tokenizer_bos(tokenizer));
     Text text = {0};
     Decoder decoder = {tokenizer};

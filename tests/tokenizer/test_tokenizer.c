@@ -5,6 +5,7 @@
 
 #include "tokenizer/tokenizer.h"
 #include "tokenizer/vocabulary.h"
+#include "tokenizer/whole_text.h"
 
 // The bytes, then "<|endoftext|>" and " a".
 static json_t *small_tokenizer_json(void) {
@@ -33,8 +34,8 @@ UNIT_TEST(a_stored_tokenizer_encodes_decodes_and_is_stored_again) {
 
     Encoder *encoder = encoder_new(tokenizer);
     Tokens tokens = {0};
-    assert_true(encoder_encode(encoder, "é a", strlen("é a"), &tokens, &error));
-    assert_false(encoder_encode(encoder, "é", 1, &tokens, &error));
+    assert_true(encode_framed(tokenizer, encoder, "é a", strlen("é a"), &tokens, &error));
+    assert_false(encode_framed(tokenizer, encoder, "é", 1, &tokens, &error));
     assert_int_equal(tokens.count, 3);
     assert_memory_equal(tokens.ids, ((int32_t[]){0xC3, 0xA9, 257}), 3 * sizeof(int32_t));
 
@@ -79,7 +80,7 @@ static int64_t hits_in(const Tokenizer *tokenizer, size_t cache_bytes, const cha
     Error error;
     Encoder *encoder = encoder_with_cache(tokenizer, cache_bytes, &error);
     Tokens tokens = {0};
-    assert_true(encoder_encode(encoder, text, strlen(text), &tokens, &error));
+    assert_true(encode_framed(tokenizer, encoder, text, strlen(text), &tokens, &error));
     assert_int_equal(tokens.count, strlen(text));
     for (size_t i = 0; i < tokens.count; i++)
         assert_int_equal(tokens.ids[i], text[i]);
