@@ -40,21 +40,20 @@ RICH_MODELS = {
     | {"norm": "non_parametric_layernorm", "pos_emb": "sinusoidal", "post_norm": True}
     | {"hidden_dropout": 0, "optimizer": {"type": "SGD", "params": {"lr": 0.3}}},
 }
-WORDS = {"tp", "pp", "dp", "chunks", "zero", "groups", "sp", "offload", "recompute", "micro"}
+WORDS = {"tp", "pp", "dp", "chunks", "zb", "zero", "groups", "sp", "offload", "recompute", "micro"}
 
 
 def layout(name):
     """The keys for a name such as "tp2 pp2 dp2 zero1 sp"."""
     words = {word: int(number or 1) for word, number in re.findall(r"([a-z]+)(\d*)", name)}
-    assert set(words) <= set(
-        ["tp", "pp", "dp", "chunks", "zero", "groups", "sp", "offload", "recompute", "micro"]
-    )
+    assert set(words) <= WORDS
     tensor, stages = words.get("tp", 1), words.get("pp", 1)
     keys = {
         "num_gpus": tensor * stages * words.get("dp", 1),
         "model_parallel_size": tensor,
         "pipe_parallel_size": stages,
         "virtual_pipe_size": words.get("chunks", 1),
+        "zero_bubble": "zb" in words,
         "sequence_parallel": "sp" in words,
         "zero_optimization": {"stage": words.get("zero", 0), "cpu_offload": "offload" in words}
         | {"mics_shard_size": words.get("groups", -1)},

@@ -74,7 +74,7 @@ typedef struct {
     Normalizer normalizer;
 } AddNorm;
 
-// output = input * transpose(weight) + bias
+// output = input * transpose(weight) + bias. Backward makes only the gradients that are present.
 typedef struct {
     Variable input;  // [tokens, in]
     Variable weight; // [out, in]

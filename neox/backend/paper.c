@@ -38,8 +38,9 @@ static void linear_forward(Backend *backend, const Linear *linear) {
 }
 
 static void linear_backward(Backend *backend, const Linear *linear) {
-    linear_forward(backend, linear);
-    linear_forward(backend, linear);
+    for (int i = tensor_present(linear->input.gradient) + tensor_present(linear->weight.gradient);
+         i > 0; i--)
+        linear_forward(backend, linear);
     work_of(backend)->memory_bytes += 2 * bytes(linear->weight.gradient);
 }
 

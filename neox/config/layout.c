@@ -164,6 +164,18 @@ static void derive_hybrid_sharding(Draft *draft, int64_t data) {
     derive(draft, key, size, "FSDP's hybrid sharding, within each of num_nodes", "global_num_gpus");
 }
 
+static void check_zero_bubble(Draft *draft) {
+    const Config *config = draft->config;
+    if (parallel_stages(&config->parallel) == 1)
+        note_unused(draft, "zero_bubble");
+    else if (config->parallel.zero_bubble && config->parallel.virtual_pipe_size > 1)
+        draft_reject(draft, "zero_bubble",
+                     "remove it, or virtual_pipe_size: they are two schedules");
+    else if (config->parallel.zero_bubble && config->model.checkpoint_activations)
+        draft_reject(draft, "zero_bubble",
+                     "remove it, or checkpoint_activations: it needs the activations kept");
+}
+
 void derive_layout(Draft *draft, ConfigPurpose purpose) {
     ParallelConfig *parallel = &draft->config->parallel;
     if (parallel->offload_device == OFFLOAD_DEVICE_CPU && !parallel->cpu_offload) {
@@ -187,4 +199,5 @@ void derive_layout(Draft *draft, ConfigPurpose purpose) {
         draft_reject(draft, "zero_optimization.mics_shard_size",
                      "give a divisor of the %" PRId64 " data-parallel ranks, or remove it", data);
     check_tensor_parallelism(draft);
+    check_zero_bubble(draft);
 }

@@ -204,6 +204,7 @@ groups:
     global_num_gpus: {type: int, min: 1, max: 65536, help: "Ranks in all. If unset: the launcher's, the hosts' slots, num_gpus, the GPUs here, or as many as the next keys need."}
     pipe_parallel_size: {type: int, default: 0, min: 0, max: 4096, help: Pipeline stages; 0 means 1.}
     virtual_pipe_size: {type: int, default: 1, min: 1, max: 4096, help: Model chunks on each pipeline stage; above 1 the schedule is interleaved.}
+    zero_bubble: {type: bool, default: false, help: "Pipeline stages put off their weights' gradients until they would be idle (ZB-H1)."}
     model_parallel_size: {type: int, default: 1, min: 1, max: 4096, help: Ranks that share each layer's tensors.}
     distributed_timeout: {type: float, default: 1800.0, min: 0.1, max: 1e9, help: Seconds that a rank waits for another before the job ends.}
     sequence_parallel: {type: bool, default: false, help: Those ranks also divide the residual stream by token.}

@@ -12,6 +12,13 @@
 #include "model/shards.h"
 #include "model/tables.h"
 
+// Of the outputs of a block's linear layers, from which their weights' gradients are made. One set
+// serves all layers, unless the model defers that work.
+typedef struct {
+    Tensor attention, mlp; // unless they are the stream's; the embedding has `mlp` too
+    Tensor qkv, expanded;
+} OutputGradients;
+
 // What a layer's backward pass needs from its forward pass. Each layer has only those that it
 // uses. Under sequence parallelism, the stream and its statistics have only this rank's share of
 // the rows.
@@ -23,6 +30,7 @@ typedef struct {
     Tensor raw_qkv, qk_statistics;      // before the QK norm
     Tensor closing, closing_statistics; // the stream after the MLP, in a post-norm block
     Tensor narrow; // between a projection and the embedding or the output layer
+    OutputGradients gradients;
 } Activations;
 
 // One micro-batch's stay in one chunk.
@@ -47,9 +55,8 @@ typedef struct {
 // Tensors that are used up at once, so that one of each serves every layer.
 typedef struct {
     Tensor attention_output, mlp_output; // the embedding and post-norm blocks borrow them
-    Tensor attention_output_gradient, mlp_output_gradient; // unless they are the stream's
     Tensor normed_input_gradient, mlp_input_gradient;
-    Tensor qkv_gradient, context_gradient, expanded_gradient, activated_gradient;
+    Tensor context_gradient, activated_gradient; // the second only if the MLP is gated
     Tensor closing_gradient, narrow_gradient;
 } Passing;
 
@@ -63,6 +70,7 @@ typedef struct {
     int chunk_count;
     bool forward_only;       // there are no gradients, and the layers share their activations
     PredictionLimits limits; // with these it is forward only, and has one sample
+    bool defers_weights;     // backward leaves the blocks' linear layers to LAYER_WEIGHT_GRADIENTS
 } ModelSettings;
 
 typedef struct {
@@ -124,6 +132,7 @@ typedef struct {
         LAYER_FORWARD,
         LAYER_RECOMPUTE,
         LAYER_BACKWARD,
+        LAYER_WEIGHT_GRADIENTS,
     } action;
     int64_t layer;
 } LayerStep;
@@ -133,6 +142,10 @@ typedef struct {
 int64_t model_forward_steps(const Chunk *chunk, LayerStep *steps);
 int64_t model_backward_steps(const Model *model, const Chunk *chunk, bool still_in_place,
                              LayerStep *steps);
+int64_t model_weight_steps(const Model *model, const Chunk *chunk, LayerStep *steps);
+
+// Whether a later step has more to add to this layer's gradients.
+bool model_step_defers(const Model *model, LayerStep step);
 
 // A backward step adds to its layer's gradients those of loss_weight times the summed loss. They
 // are complete for this rank's data, but see parameter_gradient_is_partial.

@@ -59,14 +59,28 @@ static void closing_backward(const Model *model, const Block *block) {
     backend_clear(backend, block->middle.sum.gradient);
 }
 
+static void product_backward(const Model *model, Linear linear) {
+    if (model->settings.defers_weights)
+        linear.weight.gradient = linear.bias.gradient = (Tensor){0};
+    RUN(linear_backward, &linear);
+}
+
+static void block_weight_gradients(const Model *model, const Block *block) {
+    Linear products[] = {block->contract, block->expand, block->dense, block->qkv};
+    for (Linear *linear = products; linear < products + COUNT_OF(products); linear++) {
+        linear->input.gradient = (Tensor){0};
+        RUN(linear_backward, linear);
+    }
+}
+
 static void block_backward(const Model *model, const Block *block) {
     bool sequential = tensor_present(block->middle.sum.value);
     if (tensor_present(block->closing.sum.value))
         closing_backward(model, block);
     spread(model, block->contract.output.gradient);
-    RUN(linear_backward, &block->contract);
+    product_backward(model, block->contract);
     RUN(bias_activation_backward, &block->activation);
-    RUN(linear_backward, &block->expand);
+    product_backward(model, block->expand);
     join(model, block->expand.input.gradient);
     if (sequential)
         RUN(add_norm_backward, &block->middle);
@@ -74,13 +88,13 @@ static void block_backward(const Model *model, const Block *block) {
     if (sequential ||
         block->dense.output.gradient.address != block->contract.output.gradient.address)
         spread(model, block->dense.output.gradient);
-    RUN(linear_backward, &block->dense);
+    product_backward(model, block->dense);
     RUN(attention_backward, &block->attention);
     if (tensor_present(block->rotary.table))
         RUN(rotary_backward, &block->rotary);
     if (tensor_present(block->qk_norm.output))
         RUN(head_norm_backward, &block->qk_norm);
-    RUN(linear_backward, &block->qkv);
+    product_backward(model, block->qkv);
     join(model, block->qkv.input.gradient);
     RUN(add_norm_backward, &block->entry);
 }
@@ -161,6 +175,8 @@ static void run_block(const Model *model, const Pass *pass, LayerStep step) {
         block_forward(model, &block, true);
         if (ends_chunk)
             RUN(add_norm_forward, &exit);
+    } else if (step.action == LAYER_WEIGHT_GRADIENTS) {
+        block_weight_gradients(model, &block);
     } else {
         if (ends_chunk)
             RUN(add_norm_backward, &exit);
@@ -177,6 +193,10 @@ void model_run_step(const Model *model, const Pass *pass, LayerStep step) {
         run_head(model, pass, step);
 }
 
+static bool is_block(const Model *model, int64_t layer) {
+    return layer > 0 && layer <= model->settings.config->num_layers;
+}
+
 int64_t model_forward_steps(const Chunk *chunk, LayerStep *steps) {
     for (int64_t layer = chunk->layers.begin; layer < chunk->layers.end; layer++)
         *steps++ = (LayerStep){LAYER_FORWARD, layer};
@@ -188,8 +208,8 @@ int64_t model_backward_steps(const Model *model, const Chunk *chunk, bool still_
     const ModelConfig *config = model->settings.config;
     int64_t count = 0;
     for (int64_t layer = chunk->layers.end - 1; layer >= chunk->layers.begin; layer--) {
-        bool is_block = layer > 0 && layer <= config->num_layers;
-        if (config->checkpoint_activations && is_block && ends_segment(config, chunk, layer)) {
+        if (config->checkpoint_activations && is_block(model, layer) &&
+            ends_segment(config, chunk, layer)) {
             int64_t first = layer - model_segment_position(config, chunk, layer);
             for (int64_t again = first; !still_in_place && again <= layer; again++)
                 steps[count++] = (LayerStep){LAYER_RECOMPUTE, again};
@@ -197,5 +217,18 @@ int64_t model_backward_steps(const Model *model, const Chunk *chunk, bool still_
         }
         steps[count++] = (LayerStep){LAYER_BACKWARD, layer};
     }
+    return count;
+}
+
+bool model_step_defers(const Model *model, LayerStep step) {
+    return model->settings.defers_weights && step.action == LAYER_BACKWARD &&
+           is_block(model, step.layer);
+}
+
+int64_t model_weight_steps(const Model *model, const Chunk *chunk, LayerStep *steps) {
+    int64_t count = 0;
+    for (int64_t layer = chunk->layers.end - 1; layer >= chunk->layers.begin; layer--)
+        if (model_step_defers(model, (LayerStep){LAYER_BACKWARD, layer}))
+            steps[count++] = (LayerStep){LAYER_WEIGHT_GRADIENTS, layer};
     return count;
 }

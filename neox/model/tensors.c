@@ -132,6 +132,27 @@ static void place_layers(const Placer *placer, const Chunk *chunk, Slot *slot,
     }
 }
 
+static OutputGradients place_output_gradients(const Placer *placer) {
+    const ModelConfig *config = placer->settings->config;
+    OutputGradients gradients = {.qkv = per_token(placer, placer->own_qkv)};
+    gradients.expanded = per_token(placer, placer->own_expanded);
+    if (config->hidden_dropout > 0 || config->post_norm || placer->settings->defers_weights) {
+        gradients.attention = per_token(placer, placer->hidden);
+        gradients.mlp = per_token(placer, placer->hidden);
+    }
+    return gradients;
+}
+
+static void give_output_gradients(const Placer *placer, const Chunk *chunk, Slot *slot,
+                                  OutputGradients *latest) {
+    Span layers = span_overlap(chunk->layers, (Span){0, placer->settings->config->num_layers + 1});
+    for (int64_t layer = layers.begin; layer < layers.end; layer++) {
+        if (placer->settings->defers_weights || !tensor_present(latest->qkv))
+            *latest = place_output_gradients(placer);
+        slot->kept[layer - layers.begin].gradients = *latest;
+    }
+}
+
 static void place_slot(const Placer *placer, const Chunk *chunk, Slot *slot, Activations *segment) {
     const ModelConfig *config = placer->settings->config;
     place_layers(placer, chunk, slot, segment);
@@ -158,17 +179,11 @@ static void place_passing(const Placer *placer, Passing *passing) {
     passing->mlp_output = per_token(placer, placer->hidden);
     if (placer->settings->forward_only)
         return;
-    if (config->hidden_dropout > 0 || config->post_norm) {
-        passing->attention_output_gradient = per_token(placer, placer->hidden);
-        passing->mlp_output_gradient = per_token(placer, placer->hidden);
-    }
     passing->normed_input_gradient = per_token(placer, placer->hidden);
     passing->mlp_input_gradient = per_token(placer, placer->hidden);
-    passing->qkv_gradient = per_token(placer, placer->own_qkv);
     passing->context_gradient = per_token(placer, placer->own_context);
-    passing->expanded_gradient = per_token(placer, placer->own_expanded);
-    passing->activated_gradient =
-        model_is_gated(config) ? per_token(placer, placer->own_ffn) : passing->expanded_gradient;
+    if (model_is_gated(config))
+        passing->activated_gradient = per_token(placer, placer->own_ffn);
     if (config->post_norm)
         passing->closing_gradient = stream(placer);
     if (model_projects_embedding(config))
@@ -214,9 +229,14 @@ static void place_pass(Model *model, MemoryPlan *plan, PassSize size) {
     };
     placer.own_expanded = (model_is_gated(config) ? 2 : 1) * placer.own_ffn;
     Activations *segment = memory_new(config->num_layers, sizeof *segment);
-    for (Chunk *chunk = model->chunks; chunk < model->chunks + settings->chunk_count; chunk++)
-        for (int slot = 0; slot < chunk->slot_count; slot++)
-            place_slot(&placer, chunk, &chunk->slots[slot], segment);
+    OutputGradients gradients = {{0}};
+    for (Chunk *chunk = model->chunks; chunk < model->chunks + settings->chunk_count; chunk++) {
+        for (Slot *slot = chunk->slots; slot < chunk->slots + chunk->slot_count; slot++) {
+            place_slot(&placer, chunk, slot, segment);
+            if (!settings->forward_only)
+                give_output_gradients(&placer, chunk, slot, &gradients);
+        }
+    }
     free(segment);
     place_passing(&placer, &model->passing);
     if (model_predicts(settings))

@@ -39,19 +39,20 @@ static Dropout dropout_at(const Model *model, const Pass *pass, int64_t layer, D
 }
 
 // Without dropout, a branch's gradient is the stream's own.
-static Variable branch_output(const Model *model, const Pass *pass, DropoutSite site) {
+static Variable branch_output(const Model *model, const Pass *pass, int64_t layer,
+                              DropoutSite site) {
     const Passing *passing = &model->passing;
-    Variable output =
-        site == SITE_ATTENTION_OUTPUT
-            ? (Variable){passing->attention_output, passing->attention_output_gradient}
-            : (Variable){passing->mlp_output, passing->mlp_output_gradient};
+    const OutputGradients *gradients = &kept_by(pass, layer)->gradients;
+    Variable output = site == SITE_ATTENTION_OUTPUT
+                          ? (Variable){passing->attention_output, gradients->attention}
+                          : (Variable){passing->mlp_output, gradients->mlp};
     if (!tensor_present(output.gradient))
         output.gradient = pass->slot->stream_gradient;
     return output;
 }
 
 static Branch branch_at(const Model *model, const Pass *pass, int64_t layer, DropoutSite site) {
-    Branch branch = {own_rows(model, branch_output(model, pass, site)),
+    Branch branch = {own_rows(model, branch_output(model, pass, layer, site)),
                      dropout_at(model, pass, layer, site)};
     if (model->settings.sequence_parallel)
         branch.dropout.first_row = tensor_group(model).rank * branch.input.value.rows;
@@ -144,7 +145,7 @@ static Variable position_rows(const Model *model) {
 // A projection is linear, so each tensor rank can apply it to the words that it alone has.
 Entrance wire_entrance(const Model *model, const Pass *pass) {
     const Variable *parameters = model->parameters[0];
-    Variable output = branch_output(model, pass, SITE_LAYER_OUTPUT);
+    Variable output = branch_output(model, pass, 0, SITE_LAYER_OUTPUT);
     Variable positions = position_rows(model);
     Embedding lookup = lookup_by_position(model, positions.value, model->prediction.position_rows);
     if (tensor_present(lookup.output.value))
@@ -219,7 +220,7 @@ static void wire_attention(Block *block, const Model *model, const Pass *pass, i
     const Activations *kept = kept_by(pass, layer);
     Group tensor = tensor_group(model);
     Variable context = {kept->context, model->passing.context_gradient};
-    Heads heads = {{kept->qkv, model->passing.qkv_gradient},
+    Heads heads = {{kept->qkv, kept->gradients.qkv},
                    config->num_attention_heads / tensor.size,
                    config->head_dim,
                    model->length,
@@ -245,7 +246,7 @@ static void wire_attention(Block *block, const Model *model, const Pass *pass, i
                     distance_bias(model, layer, kind)};
     block->dense = (Linear){context, parameters[ROLE_DENSE_WEIGHT],
                             added_once(model, parameters[ROLE_DENSE_BIAS]),
-                            branch_output(model, pass, SITE_ATTENTION_OUTPUT)};
+                            branch_output(model, pass, layer, SITE_ATTENTION_OUTPUT)};
 }
 
 static Nonlinearity nonlinearity_of(const ModelConfig *config) {
@@ -269,8 +270,10 @@ static void wire_mlp(Block *block, const Model *model, const Pass *pass, int64_t
                      Variable input) {
     const Variable *parameters = model->parameters[layer];
     const Activations *kept = kept_by(pass, layer);
-    Variable expanded = {kept->expanded, model->passing.expanded_gradient};
-    Variable activated = {kept->activated, model->passing.activated_gradient};
+    Variable expanded = {kept->expanded, kept->gradients.expanded};
+    Variable activated = {kept->activated, model_is_gated(model->settings.config)
+                                               ? model->passing.activated_gradient
+                                               : expanded.gradient};
 
     // These take in the gate's, if there is one, which lie right after them.
     Variable weight = parameters[ROLE_EXPAND_WEIGHT], bias = parameters[ROLE_EXPAND_BIAS];
@@ -282,7 +285,7 @@ static void wire_mlp(Block *block, const Model *model, const Pass *pass, int64_t
         (BiasActivation){nonlinearity_of(model->settings.config), expanded, bias, activated};
     block->contract = (Linear){activated, parameters[ROLE_CONTRACT_WEIGHT],
                                added_once(model, parameters[ROLE_CONTRACT_BIAS]),
-                               branch_output(model, pass, SITE_LAYER_OUTPUT)};
+                               branch_output(model, pass, layer, SITE_LAYER_OUTPUT)};
 }
 
 // The MLP's input is also its residual, so the norm that makes it has two gradients to take in.

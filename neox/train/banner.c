@@ -31,7 +31,10 @@ static void print_pipeline(const Config *config) {
         text_printf(&counts, "%s%" PRId64, part ? " + " : "", span_length(blocks));
     }
     log_info("  pipeline   %s, with %s blocks and then the output layer",
-             chunks > 1 ? "interleaved" : "1F1B", counts.data);
+             chunks > 1                     ? "interleaved"
+             : config->parallel.zero_bubble ? "ZB-H1"
+                                            : "1F1B",
+             counts.data);
     text_free(&counts);
 }
 

@@ -73,8 +73,12 @@ static void assemble(Engine *engine, const Config *config, ModelSettings setting
                        .plan = memory_plan_dry(),
                        .host_plan = memory_plan_dry()};
     engine->shards = shards_create(&engine->table, &config->model, comm, settings.chunk_count);
-    executor_create(&engine->executor, &engine->store, comm, settings.chunk_count,
-                    (int)micro_batches, settings.forward_only);
+    Group pipeline = comm->groups[GROUP_PIPELINE];
+    PipelineShape shape = {pipeline.size, settings.chunk_count, (int)micro_batches,
+                           !settings.forward_only,
+                           !settings.forward_only && config->parallel.zero_bubble};
+    executor_create(&engine->executor, &engine->store, comm, shape);
+    settings.defers_weights = schedule_defers_weights(shape, pipeline.rank);
     engine->model = model_create(settings, engine->executor.slot_counts);
     engine->store = store_create(&engine->shards, &engine->model, zero_stage);
 }

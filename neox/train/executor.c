@@ -8,15 +8,14 @@
 
 static_assert((int)SCHEDULE_LARGEST_GROUP <= (int)COMM_MOST_TRANSFERS, "a group is one exchange");
 
-void executor_create(Executor *executor, Store *store, const Comm *comm, int chunks,
-                     int micro_batches, bool forward_only) {
-    *executor = (Executor){store, comm, .slot_counts = memory_new(chunks, sizeof(int))};
-    Group pipeline = comm->groups[GROUP_PIPELINE];
-    for (int training = 0; training <= !forward_only; training++) {
+void executor_create(Executor *executor, Store *store, const Comm *comm, PipelineShape shape) {
+    *executor =
+        (Executor){store, comm, shape, .slot_counts = memory_new(shape.chunks, sizeof(int))};
+    for (int training = 0; training <= executor->shape.training; training++) {
         Schedule *schedule = &executor->schedules[training];
-        *schedule = schedule_create((PipelineShape){pipeline.size, chunks, micro_batches, training},
-                                    pipeline.rank);
-        for (int i = 0; i < chunks; i++)
+        shape.training = training;
+        *schedule = schedule_create(shape, comm->groups[GROUP_PIPELINE].rank);
+        for (int i = 0; i < shape.chunks; i++)
             executor->slot_counts[i] = (int)max_i64(executor->slot_counts[i], schedule->slots[i]);
     }
 }
@@ -28,14 +27,20 @@ void executor_free(Executor *executor) {
     *executor = (Executor){0};
 }
 
+static int64_t list_steps(const Work *work, LayerStep *steps) {
+    const Model *model = work->executor->store->model;
+    if (work->kind == INSTRUCTION_FORWARD)
+        return model_forward_steps(work->pass.chunk, steps);
+    if (work->kind == INSTRUCTION_BACKWARD)
+        return model_backward_steps(model, work->pass.chunk, work->still_in_place, steps);
+    return model_weight_steps(model, work->pass.chunk, steps);
+}
+
 static void run_steps(const void *context) {
     const Work *work = context;
     Store *store = work->executor->store;
-    const Chunk *chunk = work->pass.chunk;
-    LayerStep *steps = memory_new(2 * span_length(chunk->layers), sizeof *steps);
-    int64_t count = work->backward
-                        ? model_backward_steps(store->model, chunk, work->still_in_place, steps)
-                        : model_forward_steps(chunk, steps);
+    LayerStep *steps = memory_new(2 * span_length(work->pass.chunk->layers), sizeof *steps);
+    int64_t count = list_steps(work, steps);
     for (int64_t i = 0; i < count; i++) {
         store_before_step(store, steps[i], i + 1 < count ? &steps[i + 1] : NULL);
         model_run_step(store->model, &work->pass, steps[i]);
@@ -50,13 +55,14 @@ static const Slot *slot_of(const Executor *executor, const Instruction *instruct
 
 static void run_pass(Executor *executor, const Instruction *instruction, bool training,
                      bool still_in_place, bool final) {
-    bool backward = instruction->kind == INSTRUCTION_BACKWARD;
-    Work *work = &executor->work[training + backward];
+    InstructionKind kind = instruction->kind;
+    Work *work = &executor->work[training + kind];
     Pass pass = {&executor->store->model->chunks[instruction->chunk],
                  slot_of(executor, instruction), executor->loss_weight, executor->loss_sum,
                  training};
-    *work = (Work){executor, pass, backward, still_in_place, final};
-    timings_enter(executor->comm->backend, backward ? PHASE_BACKWARD : PHASE_FORWARD);
+    *work = (Work){executor, pass, kind, still_in_place, final};
+    timings_enter(executor->comm->backend,
+                  kind == INSTRUCTION_FORWARD ? PHASE_FORWARD : PHASE_BACKWARD);
     // Only a lone rank, with passes of one size, does the same work for every micro-batch.
     if (executor->comm->transport || model_predicts(&executor->store->model->settings))
         run_steps(work);
@@ -67,13 +73,11 @@ static void run_pass(Executor *executor, const Instruction *instruction, bool tr
 
 void executor_rehearse(Executor *executor) {
     for (int chunk = 0; chunk < executor->store->model->settings.chunk_count; chunk++) {
-        Instruction forward = {INSTRUCTION_FORWARD, .chunk = chunk};
-        Instruction backward = {INSTRUCTION_BACKWARD, .chunk = chunk};
-        if (!executor->store->model->settings.forward_only) {
-            run_pass(executor, &forward, true, false, false);
-            run_pass(executor, &backward, true, false, true);
-        }
-        run_pass(executor, &forward, false, false, false);
+        for (InstructionKind kind = INSTRUCTION_FORWARD;
+             executor->shape.training && !instruction_is_transfer(kind); kind++)
+            run_pass(executor, &(Instruction){kind, .chunk = chunk}, true, false, true);
+        run_pass(executor, &(Instruction){INSTRUCTION_FORWARD, .chunk = chunk}, false, false,
+                 false);
     }
 }
 
@@ -115,7 +119,7 @@ void executor_run(Executor *executor, const Batch *batch, bool training) {
         const Slot *slot = slot_of(executor, instruction);
         if (instruction->kind == INSTRUCTION_FORWARD)
             upload_micro_batch(executor->comm->backend, slot, batch, instruction->micro_batch);
-        if (instruction->kind == INSTRUCTION_FORWARD || instruction->kind == INSTRUCTION_BACKWARD) {
+        if (!instruction_is_transfer(instruction->kind)) {
             run_pass(executor, instruction, training, slot == last_run,
                      instruction->micro_batch == batch->micro_batches - 1);
             last_run = slot;

@@ -9,25 +9,27 @@
 
 typedef struct Executor Executor;
 
-// One forward or backward pass through a chunk.
+// One pass through a chunk.
 typedef struct {
     Executor *executor;
     Pass pass;
-    bool backward, still_in_place, final;
+    InstructionKind kind;
+    bool still_in_place, final;
 } Work;
 
 struct Executor {
     Store *store;
     const Comm *comm;
+    PipelineShape shape;
     Schedule schedules[2];        // evaluation's, then training's
     int *slot_counts;             // for each chunk, enough for both
     Tensor loss_weight, loss_sum; // the caller sets these
-    Work work[3]; // evaluation, forward, backward: at fixed addresses, for backend_repeat
+    Work work[4]; // evaluation, then training's passes: at fixed addresses, for backend_repeat
 };
 
 // The store need not exist until the first run, but it must by then, and must stay where it is.
-void executor_create(Executor *executor, Store *store, const Comm *comm, int chunks,
-                     int micro_batches, bool forward_only);
+// If the shape is that of training, the executor can evaluate too.
+void executor_create(Executor *executor, Store *store, const Comm *comm, PipelineShape shape);
 void executor_free(Executor *executor);
 
 // Each kind of pass, once through each chunk.

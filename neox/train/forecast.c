@@ -109,8 +109,9 @@ static Cost cost_so_far(const Rehearsal *rehearsal, const Cluster *cluster) {
 static Cost cost_of_step(Rehearsal *rehearsal, const Cluster *cluster, int micro_batches) {
     Engine *engine = &rehearsal->engine;
     Executor executor;
-    executor_create(&executor, &engine->store, &rehearsal->comm, engine->model.settings.chunk_count,
-                    micro_batches, false);
+    PipelineShape shape = engine->executor.shape;
+    shape.micro_batches = micro_batches;
+    executor_create(&executor, &engine->store, &rehearsal->comm, shape);
     int32_t unread[1];
     int64_t first_tokens[2] = {0};
     Batch batch = {micro_batches, .ids = unread, .labels = unread, .document_starts = unread,
@@ -145,13 +146,11 @@ static void add_costs(Forecast *forecast, Pace *pace, Rehearsal *rehearsal, cons
     }
 }
 
-// Micro-batches enter in rounds of one for each stage, and the last then crosses every part.
 static double bubble_of(const Config *config) {
-    int64_t stages = parallel_stages(&config->parallel),
-            chunks = config->parallel.virtual_pipe_size;
-    int64_t last = config->training.gradient_accumulation_steps - 1;
-    int64_t ticks = (last / stages + 1) * stages * chunks + last % stages;
-    return 1 - (double)((last + 1) * chunks) / (double)ticks;
+    const ParallelConfig *parallel = &config->parallel;
+    return schedule_bubble((PipelineShape){
+        (int)parallel_stages(parallel), (int)parallel->virtual_pipe_size,
+        (int)config->training.gradient_accumulation_steps, true, parallel->zero_bubble});
 }
 
 // A stage between the ends costs no more than an earlier one there with as many blocks in each

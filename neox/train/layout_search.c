@@ -61,8 +61,8 @@ static void grow_micro_batch(const Cluster *cluster, Candidate *best) {
     }
 }
 
-static void grow_chunks(const Cluster *cluster, Candidate *best) {
-    Config config = best->config;
+static void choose_schedule(const Cluster *cluster, Candidate *best) {
+    Config config = best->config, deferring = config;
     int64_t stages = parallel_stages(&config.parallel);
     int64_t most = stages > 1 ? min_i64(MOST_CHUNKS, (config.model.num_layers + 1) / stages) : 1;
     for (int64_t chunks = 2; chunks <= most; chunks++) {
@@ -70,6 +70,9 @@ static void grow_chunks(const Cluster *cluster, Candidate *best) {
         if (!consider(&config, cluster, best))
             break;
     }
+    deferring.parallel.zero_bubble = true;
+    if (stages > 1 && !config.model.checkpoint_activations)
+        consider(&deferring, cluster, best);
 }
 
 // False if this sharding makes no sense for these ranks.
@@ -92,7 +95,7 @@ static Candidate tune(Config config, const Cluster *cluster) {
             consider(&config, cluster, &best);
     if (is_found(&best)) {
         grow_micro_batch(cluster, &best);
-        grow_chunks(cluster, &best);
+        choose_schedule(cluster, &best);
     }
     return best;
 }
@@ -152,6 +155,7 @@ Candidates layout_search(const Config *config, int64_t ranks, const Cluster *clu
     Config trial = *config;
     layout_set_ranks(&trial, ranks);
     trial.parallel.virtual_pipe_size = 1;
+    trial.parallel.zero_bubble = false;
     for (int64_t tensor = 1; tensor <= ranks; tensor++) {
         for (int64_t stages = 1; stages <= min_i64(ranks / tensor, config->model.num_layers + 1);
              stages++) {
@@ -198,6 +202,7 @@ json_t *layout_keys(const Config *candidate, const Config *original) {
     put_changed(keys, "model_parallel_size", now->model_parallel_size, was->model_parallel_size);
     put_changed(keys, "pipe_parallel_size", parallel_stages(now), parallel_stages(was));
     put_changed(keys, "virtual_pipe_size", now->virtual_pipe_size, was->virtual_pipe_size);
+    put_switched(keys, "zero_bubble", now->zero_bubble, was->zero_bubble);
     put_switched(keys, "sequence_parallel", now->sequence_parallel, was->sequence_parallel);
     put_changed(keys, "zero_optimization.stage", now->zero_stage, was->zero_stage);
     put_changed(keys, "zero_optimization.mics_shard_size", now->mics_shard_size,

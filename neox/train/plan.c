@@ -82,6 +82,8 @@ static void describe_layout(const Config *config, Text *text) {
                 parallel->model_parallel_size, parallel_stages(parallel), replicas);
     if (parallel->virtual_pipe_size > 1)
         text_printf(text, ", %" PRId64 " chunks", parallel->virtual_pipe_size);
+    if (parallel->zero_bubble && parallel_stages(parallel) > 1)
+        text_printf(text, ", zero bubble");
     if (replicas > 1)
         text_printf(text, ", ZeRO %" PRId64, parallel->zero_stage);
     if (replicas > 1 && parallel->zero_stage > 0 && parallel->mics_shard_size > 0)

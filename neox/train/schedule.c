@@ -34,11 +34,26 @@ static int64_t tick_of(PipelineShape shape, Pass pass) {
     return shape.chunks > 1 ? interleaved_tick(shape, pass) : plain_tick(shape, pass);
 }
 
-// Times are twice the ticks, so that transfers fit between them. Interleaved stages meet only
-// between pairs, which take the same time everywhere whatever a backward pass costs.
+// The times within a tick.
+enum {
+    TIME_OF_TRANSFERS,
+    TIME_OF_WEIGHTS,
+    TIME_OF_PASS,
+    TIMES_IN_TICK
+};
+
+// Interleaved stages meet only between pairs, which take the same time everywhere whatever a
+// backward pass costs.
 static int64_t time_of_input(PipelineShape shape, Pass pass) {
     int64_t tick = tick_of(shape, pass);
-    return 2 * (shape.chunks > 1 ? tick / 2 * 2 : tick) - 1;
+    return TIMES_IN_TICK * (shape.chunks > 1 ? tick / 2 * 2 : tick) + TIME_OF_TRANSFERS;
+}
+
+// Stage s is s micro-batches behind with its weights. It has that many fewer in flight than the
+// first stage, and so comes to hold no more than the first.
+static int64_t time_of_weights(PipelineShape shape, Pass pass) {
+    pass.micro_batch += pass.part;
+    return TIMES_IN_TICK * (tick_of(shape, pass) + 1) + TIME_OF_WEIGHTS;
 }
 
 typedef struct {
@@ -53,12 +68,17 @@ static int by_time(const void *first, const void *second) {
     return (int)a->instruction.kind - (int)b->instruction.kind;
 }
 
-// The pass, the receive that feeds it, and the send of its result. Returns how many there are.
+// The pass, what it puts off, the receive that feeds it, and the send of its result. Returns how
+// many there are.
 static int list_pass(PipelineShape shape, Pass pass, Timed *list) {
     Instruction base = {.micro_batch = pass.micro_batch, .chunk = pass.part / shape.stages};
     int parts = shape.stages * shape.chunks, direction = pass.backward ? -1 : 1, count = 0;
     base.kind = pass.backward ? INSTRUCTION_BACKWARD : INSTRUCTION_FORWARD;
-    list[count++] = (Timed){2 * tick_of(shape, pass), base};
+    list[count++] = (Timed){TIMES_IN_TICK * tick_of(shape, pass) + TIME_OF_PASS, base};
+    if (pass.backward && schedule_defers_weights(shape, pass.part)) {
+        base.kind = INSTRUCTION_WEIGHT_GRADIENTS;
+        list[count++] = (Timed){time_of_weights(shape, pass), base};
+    }
     if (pass.part - direction >= 0 && pass.part - direction < parts) {
         base.kind = pass.backward ? INSTRUCTION_RECEIVE_GRADIENT : INSTRUCTION_RECEIVE_ACTIVATION;
         list[count++] = (Timed){time_of_input(shape, pass), base};
@@ -100,7 +120,7 @@ static int assign_slots(Timed *list, int64_t count, int chunk, int micro_batches
 }
 
 Schedule schedule_create(PipelineShape shape, int stage) {
-    Timed *list = memory_new(6 * (int64_t)shape.chunks * shape.micro_batches, sizeof *list);
+    Timed *list = memory_new(7 * (int64_t)shape.chunks * shape.micro_batches, sizeof *list);
     int64_t count = 0;
     for (int part = stage; part < shape.stages * shape.chunks; part += shape.stages)
         for (int micro_batch = 0; micro_batch < shape.micro_batches; micro_batch++)
@@ -125,4 +145,15 @@ void schedule_free(Schedule *schedule) {
     free(schedule->instructions);
     free(schedule->slots);
     *schedule = (Schedule){0};
+}
+
+double schedule_bubble(PipelineShape shape) {
+    int64_t stages = shape.stages, count = shape.micro_batches, last = count - 1;
+    if (shape.zero_bubble) {
+        int64_t idle = stages - 1 + max_i64(stages - count, 0);
+        return (double)idle / (double)(3 * count + idle);
+    }
+    // Micro-batches enter in rounds of one for each stage, and the last then crosses every part.
+    int64_t ticks = (last / stages + 1) * stages * shape.chunks + last % stages;
+    return 1 - (double)(count * shape.chunks) / (double)ticks;
 }

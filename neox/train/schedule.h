@@ -3,6 +3,9 @@
 // The model is cut into stages * chunks parts, and part p is chunk p / stages of stage p % stages.
 // One chunk to a stage gives 1F1B, and more the interleaved schedule. One stage gives plain
 // gradient accumulation. Every instruction may block: no send needs a buffer at the other end.
+//
+// With `zero_bubble`, 1F1B becomes ZB-H1 (Qi et al., "Zero Bubble Pipeline Parallelism"): a stage
+// passes its gradient on before it makes those of its weights, which then fill its idle time.
 #ifndef NEOX_TRAIN_SCHEDULE_H
 #define NEOX_TRAIN_SCHEDULE_H
 
@@ -12,11 +15,16 @@
 typedef enum {
     INSTRUCTION_FORWARD,
     INSTRUCTION_BACKWARD,
-    INSTRUCTION_SEND_ACTIVATION, // to the next stage; the last one's next is the first
+    INSTRUCTION_WEIGHT_GRADIENTS, // what a backward pass has put off
+    INSTRUCTION_SEND_ACTIVATION,  // to the next stage; the last one's next is the first
     INSTRUCTION_RECEIVE_ACTIVATION,
     INSTRUCTION_SEND_GRADIENT,
     INSTRUCTION_RECEIVE_GRADIENT,
 } InstructionKind;
+
+static inline bool instruction_is_transfer(InstructionKind kind) {
+    return kind >= INSTRUCTION_SEND_ACTIVATION;
+}
 
 typedef struct {
     InstructionKind kind;
@@ -31,8 +39,14 @@ enum {
 
 typedef struct {
     int stages, chunks, micro_batches;
-    bool training; // otherwise there is no backward pass
+    bool training;    // otherwise there is no backward pass
+    bool zero_bubble; // needs one chunk
 } PipelineShape;
+
+// No stage waits for the first one's backward pass, so it gains nothing by dividing it.
+static inline bool schedule_defers_weights(PipelineShape shape, int stage) {
+    return shape.zero_bubble && stage > 0;
+}
 
 typedef struct {
     Instruction *instructions;
@@ -42,5 +56,9 @@ typedef struct {
 
 Schedule schedule_create(PipelineShape shape, int stage);
 void schedule_free(Schedule *schedule);
+
+// The share of a training step that a stage is idle, if the parts cost the same, and a backward
+// pass is two halves that each cost what a forward pass does.
+double schedule_bubble(PipelineShape shape);
 
 #endif

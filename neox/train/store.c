@@ -97,6 +97,8 @@ static UnitList units_of(const Store *store, int64_t layer) {
 
 // The embedding's gradient depends on none of its weights but a projection's.
 static UnitList weights_for(const Store *store, const LayerStep *step) {
+    if (step && step->action == LAYER_WEIGHT_GRADIENTS)
+        return (UnitList){{NULL}};
     if (step && (step->layer > 0 || step->action != LAYER_BACKWARD))
         return units_of(store, step->layer);
     bool projects = step && model_projects_embedding(store->model->settings.config);
@@ -138,11 +140,15 @@ static void drain(Store *store, Buffer *buffer) {
     buffer->holder = NULL;
 }
 
+static bool adds_to_gradients(LayerStep step) {
+    return step.action == LAYER_BACKWARD || step.action == LAYER_WEIGHT_GRADIENTS;
+}
+
 void store_before_step(Store *store, LayerStep step, const LayerStep *next) {
     if (store->stage >= 3)
         gather_weights(store, step, next);
     UnitList units = units_of(store, step.layer);
-    for (int i = 0; store->stage >= 2 && step.action == LAYER_BACKWARD && units.of[i]; i++) {
+    for (int i = 0; store->stage >= 2 && adds_to_gradients(step) && units.of[i]; i++) {
         drain(store, &store->gradient_buffers[units.of[i]->buffer]);
         backend_clear(comm_of(store)->backend, units.of[i]->whole.gradient);
     }
@@ -160,7 +166,8 @@ static void start_reducing(Store *store, const StoredUnit *unit) {
 
 void store_after_step(Store *store, LayerStep step, bool final) {
     UnitList units = units_of(store, step.layer);
-    for (int i = 0; step.action == LAYER_BACKWARD && units.of[i]; i++) {
+    final &= !model_step_defers(store->model, step);
+    for (int i = 0; adds_to_gradients(step) && units.of[i]; i++) {
         bool embedding_is_to_come =
             step.layer > 0 && units.of[i] - store->units == store->shards->layers[0].vocabulary;
         if (store->stage >= 2 || (final && !embedding_is_to_come))

@@ -132,6 +132,7 @@ def test_derived_values(resolve, lines, key, value):
         ("sparsity_config: {global_block_end_indices: [1, 2]}", "for each of the 1 in global_"),
         ("use_mup: true", "run.yml:5: use_mup is true; muP is not supported"),
         ("virtual_pipe_size: 2", "give pipe_parallel_size 2 or more"),
+        ("zero_bubble: true\npipe_parallel_size: 2\ncheckpoint_activations: true", "it needs the"),
         (
             "hiden_dropout: 0",
             "run.yml:5: unknown key hiden_dropout (set to 0); did you mean hidden_",

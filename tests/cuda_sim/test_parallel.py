@@ -55,6 +55,7 @@ def references(tmp_path_factory, toy_corpus):
         ("tp2 sp recompute", "untied"),
         ("pp3", "tied"),
         ("pp2 chunks2", "untied"),
+        ("pp2 zb", "untied"),
         ("tp2 pp2 dp2 zero3 sp", "tied"),
     ],
 )

@@ -43,6 +43,8 @@ UNIT_TEST(the_forecast_is_of_the_rank_that_needs_the_most) {
         config.model.checkpoint_activations = draw(0, 1);
         parallel->pipe_parallel_size = stages;
         parallel->virtual_pipe_size = stages > 1 ? draw(1, 3) : 1;
+        parallel->zero_bubble =
+            parallel->virtual_pipe_size == 1 && !config.model.checkpoint_activations && trial % 2;
         parallel->model_parallel_size = tensor;
         parallel->global_num_gpus = stages * tensor * replicas;
         parallel->zero_stage = draw(0, 3);

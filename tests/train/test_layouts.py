@@ -74,6 +74,9 @@ def test_a_layout_gives_the_run_of_one_process(new_run, references, model, name)
         ("scaled", "dp6 zero3 groups3"),
         ("bare", "tp2 pp2 sp recompute"),
         ("bare", "dp4 zero1 groups2 micro3"),
+        ("llama", "pp2 dp2 zero3 zb"),
+        ("opt", "tp2 pp3 sp zb"),
+        ("scaled", "tp2 pp2 dp2 zero1 sp zb"),
     ],
 )
 def test_the_model_family_gives_the_run_of_one_process(new_run, model, name):
@@ -82,6 +85,15 @@ def test_the_model_family_gives_the_run_of_one_process(new_run, model, name):
     assert "warning" not in split.train(threads=1, **layout(name))
     split.train(threads=1)
     assert_same_run(split, alone)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.1])
+def test_putting_off_the_weights_gradients_changes_no_bit(new_run, dropout):
+    keys = MODELS["tied"] | {"hidden_dropout": dropout, "train_iters": 4, "eval_iters": 1}
+    plain, deferring = (new_run(**keys | layout(name)) for name in ("pp3", "pp3 zb"))
+    assert "1F1B" in plain.train(threads=1)
+    assert "ZB-H1" in deferring.train(threads=1)
+    assert_same_bits(plain, deferring)
 
 
 def test_sequence_parallelism_without_dropout_and_without_leaks(new_run):

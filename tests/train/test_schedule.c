@@ -22,6 +22,7 @@ typedef enum {
     OUTPUT_SENT,
     HAS_GRADIENT,
     HAS_INPUT_GRADIENT,
+    OWES_WEIGHTS,
 } Progress;
 
 typedef struct {
@@ -32,7 +33,7 @@ typedef struct {
         Progress progress;
         int micro_batch;
     } slots[MOST_CHUNKS][MOST_SLOTS];
-    int forwards[MOST_CHUNKS], backwards[MOST_CHUNKS];
+    int forwards[MOST_CHUNKS], backwards[MOST_CHUNKS], weights;
 } Rank;
 
 typedef struct {
@@ -43,6 +44,14 @@ typedef struct {
 
 static int part_of(const Play *play, int stage, const Instruction *instruction) {
     return instruction->chunk * play->shape.stages + stage;
+}
+
+static bool defers(const Play *play, int stage) {
+    return play->shape.training && schedule_defers_weights(play->shape, stage);
+}
+
+static int cost_of(const Play *play, int stage, InstructionKind kind) {
+    return kind == INSTRUCTION_BACKWARD ? play->backward_cost - defers(play, stage) : 1;
 }
 
 static void apply(Play *play, int stage, const Instruction *instruction) {
@@ -57,7 +66,9 @@ static void apply(Play *play, int stage, const Instruction *instruction) {
         [INSTRUCTION_RECEIVE_GRADIENT] = {OUTPUT_SENT, HAS_GRADIENT},
         [INSTRUCTION_BACKWARD] = {last ? OUTPUT_SENT : HAS_GRADIENT,
                                   first ? EMPTY : HAS_INPUT_GRADIENT},
-        [INSTRUCTION_SEND_GRADIENT] = {HAS_INPUT_GRADIENT, EMPTY},
+        [INSTRUCTION_SEND_GRADIENT] = {HAS_INPUT_GRADIENT,
+                                       defers(play, stage) ? OWES_WEIGHTS : EMPTY},
+        [INSTRUCTION_WEIGHT_GRADIENTS] = {OWES_WEIGHTS, EMPTY},
     };
     assert_in_range(instruction->slot, 0, rank->schedule.slots[instruction->chunk] - 1);
     assert_true(instruction->slot < MOST_SLOTS);
@@ -71,12 +82,14 @@ static void apply(Play *play, int stage, const Instruction *instruction) {
         assert_int_equal(instruction->micro_batch, rank->forwards[instruction->chunk]++);
     if (instruction->kind == INSTRUCTION_BACKWARD)
         assert_int_equal(instruction->micro_batch, rank->backwards[instruction->chunk]++);
+    if (instruction->kind == INSTRUCTION_WEIGHT_GRADIENTS)
+        assert_int_equal(instruction->micro_batch, rank->weights++);
 }
 
 // The transfers that a rank is now blocked in.
 static int group_size(const Rank *rank) {
     const Instruction *next = rank->schedule.instructions + rank->next;
-    if (rank->next == rank->schedule.count || next->kind <= INSTRUCTION_BACKWARD)
+    if (rank->next == rank->schedule.count || !instruction_is_transfer(next->kind))
         return 0;
     int size = 1;
     while (next[size - 1].grouped)
@@ -123,7 +136,7 @@ static bool try_to_advance(Play *play, int stage) {
         return false;
     if (size == 0) {
         apply(play, stage, next);
-        rank->time += next->kind == INSTRUCTION_BACKWARD ? play->backward_cost : 1;
+        rank->time += cost_of(play, stage, next->kind);
         rank->next++;
         return true;
     }
@@ -165,6 +178,7 @@ static int64_t play_out(PipelineShape shape, int backward_cost) {
             assert_int_equal(rank->forwards[chunk], shape.micro_batches);
             assert_int_equal(rank->backwards[chunk], shape.training ? shape.micro_batches : 0);
         }
+        assert_int_equal(rank->weights, defers(&play, rank - play.ranks) * shape.micro_batches);
         end = max_i64(end, rank->time);
         schedule_free(&rank->schedule);
     }
@@ -215,12 +229,40 @@ UNIT_TEST(activations_in_flight_do_not_grow_with_the_batch) {
     }
 }
 
+// The paper's bubble is (stages - 1) * (forward + input half - weight half): a third of 1F1B's.
+UNIT_TEST(zb_h1_has_the_bubble_of_its_paper_and_no_more_in_flight_than_the_first_stage) {
+    for (int stages = 2; stages <= MOST_STAGES; stages *= 2) {
+        PipelineShape shape = {stages, 1, 2 * stages + 1, true, true};
+        assert_int_equal(play_out(shape, 2), 3 * shape.micro_batches + stages - 1);
+        for (int stage = 0; stage < stages; stage++) {
+            Schedule schedule = schedule_create(shape, stage);
+            assert_int_equal(schedule.slots[0], stages);
+            schedule_free(&schedule);
+        }
+    }
+}
+
+UNIT_TEST(the_bubble_that_plan_shows_is_the_one_played_out) {
+    for (int stages = 2; stages <= 6; stages++) {
+        for (int count = 1; count <= 3 * stages; count++) {
+            for (int zero_bubble = 0; zero_bubble <= 1; zero_bubble++) {
+                PipelineShape shape = {stages, 1, count, true, zero_bubble};
+                assert_float_equal(schedule_bubble(shape),
+                                   1 - 3.0 * count / (double)play_out(shape, 2), 1e-6);
+            }
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
             every_small_schedule_is_complete_free_of_deadlock_and_has_the_textbook_bubble),
         cmocka_unit_test(so_are_random_ones_of_up_to_64_stages),
         cmocka_unit_test(activations_in_flight_do_not_grow_with_the_batch),
+        cmocka_unit_test(
+            zb_h1_has_the_bubble_of_its_paper_and_no_more_in_flight_than_the_first_stage),
+        cmocka_unit_test(the_bubble_that_plan_shows_is_the_one_played_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

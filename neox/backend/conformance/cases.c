@@ -125,7 +125,12 @@ static void linear(Trial *trial, const Sizes *sizes) {
         op.bias = PARAMETER(trial, "bias", 1, sizes->count);
     op.output = OUTPUT(trial, "output", tokens_of(sizes), sizes->count);
     RUN(trial, linear_forward, &op);
+    Linear weight_half = op;
+    if (sizes->in_halves)
+        op.weight.gradient = op.bias.gradient = weight_half.input.gradient = (Tensor){0};
     RUN(trial, linear_backward, &op);
+    if (sizes->in_halves)
+        RUN(trial, linear_backward, &weight_half);
 }
 
 static void bias_activation(Trial *trial, const Sizes *sizes) {
@@ -356,6 +361,7 @@ const ConformanceCase conformance_cases[] = {
     {"linear", linear, 2, 64, .width = 64, .count = 192},
     {"linear, ragged", linear, 3, 93, .width = 131, .count = 269},
     {"linear without bias", linear, 1, 35, .width = 300, .count = 24, .bare = true},
+    {"linear, backward in halves", linear, 1, 35, .width = 37, .count = 24, .in_halves = true},
     {"linear, one input", linear, 1, 7, .width = 1, .count = 5},
     {"linear, one output", linear, 1, 7, .width = 5, .count = 1},
     {"linear, a few tokens", linear, 1, 5, .width = 1030, .count = 135},

@@ -18,8 +18,9 @@ struct ConformanceCase {
     int64_t count; // of outputs, heads, words, or norms
     int64_t extra; // branches, rotated pairs, or other ranks
     float dropout;
-    double range; // inputs lie within this of zero; 1 if it is left out
-    bool bare;    // optional operands are left out
+    double range;   // inputs lie within this of zero; 1 if it is left out
+    bool bare;      // optional operands are left out
+    bool in_halves; // the input's gradient apart from the parameters'
     bool in_place;
     int64_t first; // the id, head or row that this rank's part begins at
     Nonlinearity function;

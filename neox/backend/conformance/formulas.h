@@ -53,8 +53,8 @@ static inline double row_product(Tensor a, int64_t a_row, Tensor b, int64_t b_ro
 static inline void row_product_backward(Variable a, int64_t a_row, Variable b, int64_t b_row,
                                         double gradient) {
     EACH(i, a.value.columns) {
-        AT(a.gradient, a_row, i) += gradient * AT(b.value, b_row, i);
-        AT(b.gradient, b_row, i) += gradient * AT(a.value, a_row, i);
+        add_if_present(a.gradient, a_row, i, gradient * AT(b.value, b_row, i));
+        add_if_present(b.gradient, b_row, i, gradient * AT(a.value, a_row, i));
     }
 }
 

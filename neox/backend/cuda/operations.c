@@ -12,10 +12,13 @@ static void linear_forward(Backend *backend, const Linear *linear) {
 }
 
 static void products_backward(Backend *backend, Variable input, Variable weight, Factor gradient) {
-    cuda_multiply(cuda_of(backend),
-                  &(MatrixProduct){as_is(input.gradient), gradient, as_is(weight.value)});
-    cuda_multiply(cuda_of(backend), &(MatrixProduct){as_is(weight.gradient), transposed(gradient),
-                                                     as_is(input.value), .accumulate = true});
+    if (tensor_present(input.gradient))
+        cuda_multiply(cuda_of(backend),
+                      &(MatrixProduct){as_is(input.gradient), gradient, as_is(weight.value)});
+    if (tensor_present(weight.gradient))
+        cuda_multiply(cuda_of(backend),
+                      &(MatrixProduct){as_is(weight.gradient), transposed(gradient),
+                                       as_is(input.value), .accumulate = true});
 }
 
 static void linear_backward(Backend *backend, const Linear *linear) {

@@ -154,9 +154,11 @@ void KERNEL(linear_backward)(Backend *backend, const Linear *operation) {
                          in,
                          out,
                          false};
+    const BlockedProduct none = {.blocks = 0};
     int64_t bias_tasks = tensor_present(operation->bias.gradient) ? row_tasks(gradient) : 0;
-    Work work = {(CpuBackend *)backend, operation, cut_into_blocks(backend, for_weight),
-                 cut_into_blocks(backend, for_input),
+    Work work = {(CpuBackend *)backend, operation,
+                 tensor_present(weight.gradient) ? cut_into_blocks(backend, for_weight) : none,
+                 tensor_present(input.gradient) ? cut_into_blocks(backend, for_input) : none,
                  scratch_claim(backend, bias_tasks * out, ROOM_FLOATS)};
     run_tasks(backend, work.first.blocks + work.second.blocks + bias_tasks, backward_task, &work);
     add_column_sums(backend, operation->bias.gradient, work.scratch.shared, bias_tasks);
