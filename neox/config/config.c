@@ -106,6 +106,7 @@ bool config_load(const ConfigSources *sources, ConfigPurpose purpose, Config *co
     read_values(&draft);
     if (is_whole)
         apply_rules(&draft, purpose);
+    inherit_finish(&draft, purpose);
     bool ok = close_draft(&draft, error);
 
     for (size_t i = 0; i < count; i++) {

@@ -44,6 +44,7 @@ typedef struct {
     Config *config;
     const char *name; // of its sources together, for a problem that has no line
     bool is_stored;   // it was resolved before, perhaps by another version
+    Config parent;    // the model in `load`, if it was read
     bool lacks_model; // its shape is in `load`, which is not here
     Machine machine;
     const Node *given[CONFIG_KEY_COUNT];
@@ -90,6 +91,7 @@ void merge_report_conflicts(Draft *draft);
 // inherit.c. False if `load` was needed and could not be read, which leaves keys unknown.
 
 bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose purpose);
+void inherit_finish(Draft *draft, ConfigPurpose purpose); // after the rules
 
 // value.c
 

@@ -243,6 +243,19 @@ bool inherit_from_load(Draft *draft, const ConfigSources *sources, ConfigPurpose
         if (query.finetune || (purpose != CONFIG_FOR_TRAIN && purpose != CONFIG_FOR_SHOW))
             supply_finetuning_defaults(draft, &query.parent.model);
     }
-    config_free(&query.parent);
+    draft->parent = query.parent;
     return true;
+}
+
+void inherit_finish(Draft *draft, ConfigPurpose purpose) {
+    // The commands that open the weights refuse this themselves.
+    if (purpose == CONFIG_FOR_SHOW && draft->parent.record && draft->problems.length == 0) {
+        Text lines = config_list_contradictions(draft->config, &draft->parent);
+        if (lines.length)
+            log_warning("%s: load holds another model, so training would be refused, and what is "
+                        "shown mixes the two; use other save and load folders:%s",
+                        where(draft, "load"), lines.data);
+        text_free(&lines);
+    }
+    config_free(&draft->parent);
 }

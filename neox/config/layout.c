@@ -61,8 +61,8 @@ static int64_t check_layout(Draft *draft, const char *ranks_origin) {
         key = parallel->global_num_gpus % tensor ? "model_parallel_size" : "pipe_parallel_size";
         text_printf(&reason,
                     "model_parallel_size * pipe_parallel_size is %" PRId64
-                    ", which does not divide the ranks (%s)",
-                    tensor * stages, ranks_origin);
+                    ", which does not divide the ranks (%" PRId64 ", %s)",
+                    tensor * stages, parallel->global_num_gpus, ranks_origin);
     } else if (model->num_kv_heads % tensor) {
         key = "model_parallel_size";
         const char *heads =

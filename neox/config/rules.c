@@ -164,6 +164,10 @@ static void agree_with_precision(Draft *draft, const char *key, bool *enabled, P
         draft_reject(draft, key, "set it to false, or remove %s (%s), which asks for %s",
                      source ? source : rival, where(draft, rival), precision_name(precision));
     } else if (!*enabled && precision == meaning) {
+        // In GPT-NeoX too, `precision` wins.
+        if (is_given(draft, key) && !draft->is_stored)
+            log_notice("%s: %s is false, but precision (%s) is %s, and decides", where(draft, key),
+                       key, where(draft, "precision"), precision_name(precision));
         *enabled = true;
         mark_derived(draft, key, "precision");
     }
@@ -201,7 +205,8 @@ static void check_skips(Draft *draft) {
 static void check_checkpoints(Draft *draft, ConfigPurpose purpose) {
     const CheckpointConfig *checkpoint = &draft->config->checkpoint;
     double factor = checkpoint->checkpoint_factor;
-    if (checkpoint->save && !is_given(draft, "checkpoint_factor") &&
+    bool awaits_defaults = draft->lacks_model && checkpoint->finetune;
+    if (checkpoint->save && !awaits_defaults && !is_given(draft, "checkpoint_factor") &&
         !is_given(draft, "extra_save_iters"))
         draft_reject(draft, "save", "say when to save, with checkpoint_factor or extra_save_iters");
     if (checkpoint->checkpoint_scale == CHECKPOINT_SCALE_LOG && factor == 1)
@@ -209,7 +214,9 @@ static void check_checkpoints(Draft *draft, ConfigPurpose purpose) {
     if (checkpoint->checkpoint_scale == CHECKPOINT_SCALE_LINEAR && factor != floor(factor) &&
         is_valid(draft, "checkpoint_scale"))
         draft_reject(draft, "checkpoint_factor", "give a whole number, or checkpoint_scale: log");
-    if (checkpoint->iteration >= 0 && !is_given(draft, "load"))
+    bool reads_save =
+        checkpoint->save && (purpose == CONFIG_FOR_TRAIN || purpose == CONFIG_FOR_SHOW);
+    if (checkpoint->iteration >= 0 && !is_given(draft, "load") && !reads_save)
         draft_reject(draft, "iteration", "name the folder that holds that step in `load`");
     if (purpose != CONFIG_FOR_TRAIN)
         return;

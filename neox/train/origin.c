@@ -84,6 +84,19 @@ static bool open_rollback(Origin *origin, const Config *config, Error *error) {
     return pretrained_open(&origin->model, keys->load, keys->iteration, error) == RESOLVED_FOUND;
 }
 
+// With `load` elsewhere, `iteration` says where in it the run began, which cannot change.
+static bool check_iteration(const Origin *origin, const Config *config, Error *error) {
+    const CheckpointConfig *keys = &config->checkpoint;
+    if (!keys->load || same_folder(keys->load, keys->save) || keys->iteration == STEP_LATEST ||
+        keys->iteration == origin->model.config.checkpoint.iteration)
+        return true;
+    return fail_input(
+        error,
+        "%s: iteration names a step of %s, and the run in %s did not begin with it; "
+        "remove it, and to go back in that run write global_step%" PRId64 " in %s/latest",
+        config_where(config, "iteration"), keys->load, keys->save, keys->iteration, keys->save);
+}
+
 static bool check_resume(Origin *origin, Config *config, Error *error) {
     const RunRecord *record = &origin->model.checkpoint.manifest.record;
     const Config *stored = &origin->model.config;
@@ -118,8 +131,9 @@ bool origin_find(Origin *origin, const Config *config, Error *error) {
     if (!origin->model.folder)
         return true;
     origin->kind = keys->finetune && !origin->in_save ? ORIGIN_FINETUNE : ORIGIN_RESUME;
-    if (origin->in_save && !is_this_run(keys, &origin->model.config.checkpoint) &&
-        !open_rollback(origin, config, error))
+    if (origin->in_save && !(is_this_run(keys, &origin->model.config.checkpoint)
+                                 ? check_iteration(origin, config, error)
+                                 : open_rollback(origin, config, error)))
         return false;
     return !origin->model.import || keys->finetune ||
            fail_input(error,

@@ -304,3 +304,13 @@ def test_random_values_are_refused_or_load_again(resolve, tmp_path):
 
 def test_an_empty_results_prefix_is_none_as_in_gpt_neox(resolve):
     assert resolve(BASE + 'eval_results_prefix: ""')["eval_results_prefix"] is None
+
+
+def test_precision_wins_over_a_switch_that_is_off_and_says_so(show):
+    printed = show(BASE + "precision: fp16\nfp16: {enabled: false}").stderr
+    assert "run.yml:6: fp16.enabled is false, but precision (run.yml:5) is fp16" in printed
+
+
+def test_a_fine_tuning_config_is_shown_before_its_model_is_there(show):
+    printed = show("load: not-yet\nfinetune: true\nsave: checkpoints").stderr
+    assert "shape is not known" in printed

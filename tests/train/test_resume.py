@@ -175,3 +175,21 @@ def test_a_changed_batch_size_is_reported(new_run):
     run = new_run(exit_interval=2)
     run.train()
     assert "train_batch_size is 8, but was 4" in run.train(train_batch_size=8)
+
+
+def test_iteration_goes_back_in_save_but_is_never_ignored_when_fine_tuning(new_run):
+    base = new_run(load=None, train_iters=2, checkpoint_factor=1, eval_iters=0)
+    base.train()
+    assert f"resuming from {base.save}/global_step1\n" in base.train(iteration=1)
+    tuned = new_run(load=base.save, finetune=True, train_iters=2, checkpoint_factor=1, eval_iters=0)
+    tuned.train()
+    assert f"write global_step1 in {tuned.save}/latest" in tuned.train(status=2, iteration=1)
+
+
+@pytest.mark.parametrize("command", ["config", "plan"])
+def test_showing_a_config_warns_if_load_holds_another_model(new_run, command):
+    run = new_run(train_iters=1, eval_iters=0)
+    run.train()
+    assert "another model" not in neox(command, run.config).stderr
+    printed = neox(command, run.config, "--set", "hidden_size=96").stderr
+    assert printed.count("hidden_size is 96, but was") == 1
