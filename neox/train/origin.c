@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/log.h"
-#include "checkpoint/listing.h"
 #include "train/continuity.h"
 
 // Whether the latest in `save` was made by this very command, after it went back to `iteration`.

@@ -30,14 +30,28 @@ static int64_t interleaved_tick(PipelineShape shape, Pass pass) {
     return pass.backward ? 2 * (entry + 2 * (parts - 1) - pass.part) + 1 : 2 * (entry + pass.part);
 }
 
+// In ZB-H1 a tick is a forward pass or half of a backward one. Once its first gradient is back, a
+// stage is never idle: each input half is followed by a weight half and a forward pass, if due.
+static int64_t zero_bubble_tick(PipelineShape shape, Pass pass) {
+    int64_t stage = pass.part, warm_up = shape.stages - stage;
+    int64_t round = pass.micro_batch - (pass.backward ? 0 : warm_up);
+    if (round < 0)
+        return stage + pass.micro_batch;
+    int64_t weights = max_i64(round - stage, 0);
+    int64_t forwards = min_i64(round, max_i64(shape.micro_batches, shape.stages) - warm_up);
+    int64_t input_half = 2 * shape.stages - 1 - stage + round + weights + forwards;
+    return input_half + (pass.backward ? 0 : 1 + (round >= stage));
+}
+
 static int64_t tick_of(PipelineShape shape, Pass pass) {
+    if (shape.zero_bubble && shape.training)
+        return zero_bubble_tick(shape, pass);
     return shape.chunks > 1 ? interleaved_tick(shape, pass) : plain_tick(shape, pass);
 }
 
 // The times within a tick.
 enum {
     TIME_OF_TRANSFERS,
-    TIME_OF_WEIGHTS,
     TIME_OF_PASS,
     TIMES_IN_TICK
 };
@@ -53,7 +67,7 @@ static int64_t time_of_input(PipelineShape shape, Pass pass) {
 // first stage, and so comes to hold no more than the first.
 static int64_t time_of_weights(PipelineShape shape, Pass pass) {
     pass.micro_batch += pass.part;
-    return TIMES_IN_TICK * (tick_of(shape, pass) + 1) + TIME_OF_WEIGHTS;
+    return TIMES_IN_TICK * (tick_of(shape, pass) + 1) + TIME_OF_PASS;
 }
 
 typedef struct {
