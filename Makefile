@@ -3,7 +3,7 @@
 # make install    into PREFIX (/usr/local); also uninstall, and dist for a source tarball
 # make test       the tests
 # make test-peers comparisons with PyTorch and Hugging Face
-# make bench      speed and memory beside PyTorch
+# make bench      speed and memory beside PyTorch; BENCH=name for one part
 # make fuzz       the readers of files under libFuzzer; FUZZ=name, FUZZ_SECONDS=n
 # make gpu-check  everything that needs a real GPU, in one report
 # make bundle     a folder that takes neox and that check to another machine

@@ -51,16 +51,11 @@ $(BUILD)/run_conformance: $(BUILD)/objects/tests/backend/run_conformance.o \
 $(BUILD)/fma_ceiling: tools/bench/fma_ceiling.c $(BUILD)/options
 	$(COMPILE) -ffp-contract=fast -o $@ $<
 
+BENCH ?= cpu lengths startup parallel tokenizing corpus_memory saving generation plan_memory
 bench:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python peers bench
 	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/bench.installed
-	$(VENV)/bin/python tools/bench/cpu.py --build $(BUILD)
-	$(VENV)/bin/python tools/bench/parallel.py --build $(BUILD)
-	$(VENV)/bin/python tools/bench/tokenizing.py --build $(BUILD)
-	$(VENV)/bin/python tools/bench/corpus_memory.py --build $(BUILD)
-	$(VENV)/bin/python tools/bench/saving.py --build $(BUILD)
-	$(VENV)/bin/python tools/bench/generation.py --build $(BUILD)
-	$(VENV)/bin/python tools/bench/plan_memory.py --build $(BUILD)
+	@for name in $(BENCH); do $(VENV)/bin/python tools/bench/$$name.py --build $(BUILD) || exit; done
 
 C_FILES := $(shell find neox tests tools -name '*.[ch]')
 NEEDS_CUDA := neox/backend/cuda/% neox/comm/nccl_transport.c tests/cuda_sim/%

@@ -15,6 +15,7 @@ from workloads import Measurement, Workload, make_dataset, measure_neox, measure
 WORKLOADS = [
     Workload("Pythia-14M", layers=6, width=128, heads=4, batch=2),
     Workload("Pythia-70M", layers=6, width=512, heads=8, batch=2, timed_steps=3),
+    Workload("Pythia-160M", layers=12, width=768, heads=12, batch=1, timed_steps=3),
 ]
 
 

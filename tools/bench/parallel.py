@@ -16,8 +16,10 @@ MEMORY = Workload("Pythia-70M", 6, 512, 8, batch=4, length=64, warmup_steps=1, t
 LAYOUTS: dict[str, dict[str, object]] = {
     "one rank": {},
     "data parallel": {"num_gpus": 2},
+    "with ZeRO 3": {"num_gpus": 2, "zero_stage": 3},
     "tensor parallel": {"num_gpus": 2, "model_parallel_size": 2},
     "pipeline parallel": {"num_gpus": 2, "pipe_parallel_size": 2},
+    "with zero_bubble": {"num_gpus": 2, "pipe_parallel_size": 2, "zero_bubble": True},
 }
 
 

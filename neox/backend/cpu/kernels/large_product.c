@@ -3,31 +3,14 @@
 #include "backend/cpu/kernels/large_product.h"
 
 enum {
-    LINE = 16,                       // floats in a cache line
     ROW_STRIDE = LARGE_DEPTH + LINE, // of a strip packed by rows
     STEP_STRIDE = 8, // of a tile's rows packed by steps: TILE_ROWS, and room to spill
 };
-
-// Runs of memory that are wanted soon.
-typedef struct {
-    const float *run;
-    int64_t stride, length, runs, offset;
-} Lookahead;
 
 static Lookahead look_at(Matrix matrix, int64_t rows, int64_t columns) {
     return matrix.column_stride == 1
                ? (Lookahead){matrix.data, matrix.row_stride, columns, rows}
                : (Lookahead){matrix.data, matrix.column_stride, rows, columns};
-}
-
-ALWAYS_INLINE void fetch_lines(Lookahead *ahead, int lines) {
-    for (; lines > 0 && ahead->runs > 0; lines--) {
-        __builtin_prefetch(ahead->run + ahead->offset, 0, 2);
-        ahead->offset += LINE;
-        if (ahead->offset >= ahead->length)
-            *ahead = (Lookahead){ahead->run + ahead->stride, ahead->stride, ahead->length,
-                                 ahead->runs - 1};
-    }
 }
 
 static void pack_right(float *panels, Matrix right, int64_t depth, int64_t columns) {
@@ -108,7 +91,7 @@ ALWAYS_INLINE void multiply_tile(const Pass *pass, int64_t row, int64_t column, 
 
 ALWAYS_INLINE void multiply_strip(const Pass *pass, Lookahead ahead, bool by_steps) {
     int64_t tiles = divide_up(pass->rows, TILE_ROWS) * divide_up(pass->columns, PANEL);
-    int lines = (int)divide_up(ahead.runs * divide_up(ahead.length, LINE), tiles);
+    int64_t lines = divide_up(lines_of(ahead), tiles);
     for (int64_t row = 0; row < pass->rows; row += TILE_ROWS) {
         for (int64_t column = 0; column < pass->columns; column += PANEL) {
             fetch_lines(&ahead, lines);

@@ -1,71 +1,84 @@
 #include "backend/cpu/kernels/product.h"
 
-// One tile of the result, held in registers. `rows` and `vectors` are constants at each call.
-ALWAYS_INLINE void multiply_tile(const Product *product, int64_t row, int64_t column, int rows,
-                                 int vectors) {
-    const Matrix left = corner(product->left, row, 0), right = corner(product->right, 0, column);
-    const Matrix result = corner(product->result, row, column);
-    const int64_t columns = product->columns - column, depth = product->depth;
-    const bool accumulate = product->accumulate;
+// The rest of one panel of the result. Its corners move down as the tiles are made.
+typedef struct {
+    float *result;
+    const float *left, *right;
+    int64_t result_stride, left_row_stride, left_step, right_step, depth;
+    bool accumulate;
+} Panel;
 
+// One tile, held in registers. `rows` and `vectors` are constants at each call, and so is
+// `columns` unless the panel is ragged.
+ALWAYS_INLINE void multiply_tile(Panel *panel, int rows, int vectors, int64_t columns) {
     Vector sums[TILE_ROWS][TILE_VECTORS];
     UNROLLED for (int r = 0; r < rows; r++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
             sums[r][v] = splat(0);
-            __builtin_prefetch(result.data + r * result.row_stride + v * LANES, 1);
+        }
+        UNROLLED for (int i = 0; i < vectors * LANES; i += LINE) {
+            __builtin_prefetch(panel->result + r * panel->result_stride + i, 1);
         }
     }
-    const float *left_step = left.data, *right_step = right.data;
-    for (int64_t step = 0; step < depth; step++) {
+    const float *left = panel->left, *right = panel->right;
+    for (int64_t step = panel->depth; step > 0; step--) {
         Vector factors[TILE_VECTORS];
         UNROLLED for (int v = 0; v < vectors; v++) {
-            factors[v] = load(right_step + v * LANES);
+            factors[v] = load(right + v * LANES);
         }
         UNROLLED for (int r = 0; r < rows; r++) {
-            Vector factor = splat(left_step[r * left.row_stride]);
+            Vector factor = splat(left[r * panel->left_row_stride]);
             UNROLLED for (int v = 0; v < vectors; v++) {
                 sums[r][v] += factor * factors[v];
             }
         }
-        left_step += left.column_stride;
-        right_step += right.row_stride;
+        left += panel->left_step;
+        right += panel->right_step;
     }
     UNROLLED for (int r = 0; r < rows; r++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
-            float *destination = result.data + r * result.row_stride + v * LANES;
             int64_t count = v + 1 < vectors ? LANES : columns - v * LANES;
-            if (accumulate)
-                add_some(destination, sums[r][v], count);
-            else
-                store_some(destination, sums[r][v], count);
+            if (panel->accumulate)
+                sums[r][v] += load_some(panel->result + v * LANES, count);
+            store_some(panel->result + v * LANES, sums[r][v], count);
         }
+        panel->result += panel->result_stride;
     }
+    panel->left += rows * panel->left_row_stride;
 }
 
-ALWAYS_INLINE void multiply_panel(const Product *product, int64_t column, int vectors) {
-    int64_t row = 0;
+ALWAYS_INLINE void multiply_panel(Panel panel, int64_t rows, int vectors, int64_t columns,
+                                  Lookahead *ahead, int64_t lines) {
     // Two rows alone cannot keep the multipliers busy, so a last eight go as four and four.
-    for (; product->rows - row >= TILE_ROWS && product->rows - row != 8; row += TILE_ROWS)
-        multiply_tile(product, row, column, TILE_ROWS, vectors);
-    for (; product->rows - row >= 4; row += 4)
-        multiply_tile(product, row, column, 4, vectors);
-    for (; row < product->rows; row++)
-        multiply_tile(product, row, column, 1, vectors);
+    for (; rows >= TILE_ROWS && rows != 8; rows -= TILE_ROWS) {
+        fetch_lines(ahead, lines);
+        multiply_tile(&panel, TILE_ROWS, vectors, columns);
+    }
+    for (; rows >= 4; rows -= 4)
+        multiply_tile(&panel, 4, vectors, columns);
+    for (; rows > 0; rows--)
+        multiply_tile(&panel, 1, vectors, columns);
 }
 
 void multiply(const Product *product) {
-    for (int64_t column = 0; column < product->columns;) {
-        int64_t vectors = divide_up(product->columns - column, LANES);
-        if (vectors >= TILE_VECTORS) {
-            multiply_panel(product, column, TILE_VECTORS);
-            column += PANEL;
-        } else if (vectors >= 2) {
-            multiply_panel(product, column, 2);
-            column += 2 * LANES;
-        } else {
-            multiply_panel(product, column, 1);
-            column += LANES;
-        }
+    Matrix left = product->left;
+    Panel panel = {product->result.data,       left.data,       product->right.data,
+                   product->result.row_stride, left.row_stride, left.column_stride,
+                   product->right.row_stride,  product->depth,  product->accumulate};
+    Lookahead ahead = product->ahead;
+    int64_t rows = product->rows,
+            tiles = max_i64(rows / TILE_ROWS - 1, 1) * divide_up(product->columns, PANEL);
+    int64_t lines = ahead.runs > 0 ? divide_up(lines_of(ahead), tiles) : 0;
+    for (int64_t columns = product->columns, width; columns > 0; columns -= width) {
+        width = columns >= PANEL ? PANEL : columns > LANES ? 2 * LANES : LANES;
+        if (columns >= PANEL)
+            multiply_panel(panel, rows, TILE_VECTORS, PANEL, &ahead, lines);
+        else if (columns > LANES)
+            multiply_panel(panel, rows, 2, columns, &ahead, lines);
+        else
+            multiply_panel(panel, rows, 1, columns, &ahead, lines);
+        panel.result += width;
+        panel.right += width;
     }
 }
 

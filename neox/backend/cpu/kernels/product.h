@@ -7,6 +7,7 @@
 #define NEOX_BACKEND_CPU_KERNELS_PRODUCT_H
 
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/lookahead.h"
 
 #define multiply KERNEL(multiply)
 #define copy_matrix KERNEL(copy_matrix)
@@ -45,6 +46,7 @@ typedef struct {
     Matrix result, left, right;
     int64_t rows, columns, depth;
     bool accumulate;
+    Lookahead ahead; // what `multiply` fetches meanwhile
 } Product;
 
 // `result` and `right` are row-major, and right's rows can be read up to a whole vector.
