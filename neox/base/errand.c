@@ -1,5 +1,7 @@
 #include "base/errand.h"
 
+#include <string.h>
+
 static void *perform(void *context) {
     Errand *errand = context;
     errand->failed = !errand->work(errand->context, &errand->error);
@@ -28,4 +30,13 @@ bool errand_finish(Errand *errand, Error *error) {
         *error = errand->error;
     errand->has_thread = errand->failed = false;
     return ok;
+}
+
+bool errand_start_watch(void *(*watch)(void *), Error *error) {
+    pthread_t thread;
+    int status = pthread_create(&thread, NULL, watch, NULL);
+    if (status != 0)
+        return fail_run(error, "cannot start a thread: %s", strerror(status));
+    pthread_detach(thread);
+    return true;
 }

@@ -1,4 +1,4 @@
-// One piece of work on a thread of its own, whose result is collected later.
+// Work on a thread of its own: one piece whose result is collected later, or a watch without end.
 #ifndef NEOX_BASE_ERRAND_H
 #define NEOX_BASE_ERRAND_H
 
@@ -25,5 +25,8 @@ bool errand_is_running(const Errand *errand);
 
 // Waits, and returns what the work did. Afterwards it is as {0}.
 bool errand_finish(Errand *errand, Error *error);
+
+// Starts a thread that nobody waits for. `watch` is given NULL.
+bool errand_start_watch(void *(*watch)(void *), Error *error);
 
 #endif

@@ -26,7 +26,7 @@ bool require_regular_file(const char *path, Error *error) {
     return S_ISREG(status.st_mode) || fail_input(error, "%s is not a regular file", path);
 }
 
-bool same_folder(const char *a, const char *b) {
+bool same_path(const char *a, const char *b) {
     if (!a || !b)
         return false;
     char *real_a = realpath(a, NULL), *real_b = realpath(b, NULL);

@@ -64,11 +64,11 @@ static bool open_any_step(Pretrained *model, const char *save, int64_t wanted) {
 static bool open_progress(Pretrained *model, const ParentQuery *query) {
     if (query->purpose != CONFIG_FOR_TRAIN || !query->save)
         return false;
-    if (same_folder(query->save, query->load))
+    if (same_path(query->save, query->load))
         return open_any_step(model, query->save, query->iteration);
     if (!open_any_step(model, query->save, STEP_LATEST))
         return false;
-    if (same_folder(model->config.checkpoint.load, query->load))
+    if (same_path(model->config.checkpoint.load, query->load))
         return true;
     pretrained_close(model);
     return false;
@@ -87,7 +87,7 @@ bool pretrained_find_parent(ParentQuery *query, Error *error) {
     model.config = (Config){0};
     pretrained_close(&model);
     return found == RESOLVED_FOUND ||
-           (found == RESOLVED_NOTHING && !query->finetune && same_folder(query->load, query->save));
+           (found == RESOLVED_NOTHING && !query->finetune && same_path(query->load, query->save));
 }
 
 static bool check_keys(const Pretrained *model, const Config *config, Error *error) {

@@ -107,7 +107,7 @@ static void warn_of_odd_parts(const Dataset *parts, size_t count, const char *pr
     char *output = string_format("%s.idx", prefix);
     for (const Dataset *part = parts; part < parts + count; part++) {
         char *index = string_format("%s.idx", part->prefix);
-        if (same_folder(index, output))
+        if (same_path(index, output))
             log_warning("%s is both a part and the output; if it is an earlier merge of the same "
                         "parts, it now has their documents twice",
                         part->prefix);

@@ -137,6 +137,17 @@ void job_broadcast(void *bytes, int size) {
     patience_end_wait();
 }
 
+bool job_check_alike(const char *meaning, int64_t value, Error *error) {
+    int64_t first = value;
+    job_broadcast(&first, sizeof first);
+    return job_agree(value == first ||
+                         fail_input(error,
+                                    "its %s is not rank 0's; every machine must see the same "
+                                    "folders, and have the same hardware",
+                                    meaning),
+                     error);
+}
+
 bool job_failed_together(void) {
     return failed_together;
 }

@@ -49,6 +49,9 @@ Text job_gather(const void *bytes, size_t size);
 // Together: overwrites the bytes with rank 0's.
 void job_broadcast(void *bytes, int size);
 
+// Together: fails on every rank if one has another value than rank 0. `meaning` names the value.
+bool job_check_alike(const char *meaning, int64_t value, Error *error);
+
 // Whether a failure that is about to end this process is one that all ranks know of.
 bool job_failed_together(void);
 

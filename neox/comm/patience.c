@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "base/log.h"
 #include "comm/job.h"
 
@@ -63,11 +64,9 @@ static void *keep_time(void *unused) {
 }
 
 void patience_start(void (*end_job)(void)) {
-    pthread_t thread;
+    Error error;
     ending = end_job;
-    if (pthread_create(&thread, NULL, keep_time, NULL) == 0)
-        pthread_detach(thread);
-    else
+    if (!errand_start_watch(keep_time, &error))
         log_warning(
             "there is no thread for distributed_timeout, so a frozen rank would hang the job");
 }

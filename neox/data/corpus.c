@@ -160,7 +160,7 @@ bool corpus_add(Corpus *corpus, const char *list, Error *error) {
 
 bool corpus_has_file(const Corpus *corpus, const char *path) {
     for (size_t i = 0; i < corpus->count; i++)
-        if (corpus->paths[i] && same_folder(corpus->paths[i], path))
+        if (corpus->paths[i] && same_path(corpus->paths[i], path))
             return true;
     return false;
 }

@@ -7,6 +7,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/errand.h"
 #include "base/text.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -55,10 +56,5 @@ bool partial_files_watch(Error *error) {
     if (signals < 0)
         return fail_errno(error, ERROR_RUN, "cannot watch for signals");
     pthread_sigmask(SIG_BLOCK, &watched, NULL);
-    pthread_t thread;
-    int status = pthread_create(&thread, NULL, wait_for_signal, NULL);
-    if (status != 0)
-        return fail_run(error, "cannot start a thread: %s", strerror(status));
-    pthread_detach(thread);
-    return true;
+    return errand_start_watch(wait_for_signal, error);
 }

@@ -124,7 +124,7 @@ bool generate(Config *config, const char *const *prompts, size_t prompt_count, E
                 "in this mode; repeat a prompt for more samples of it");
     note_if_set(config, keys->return_logits && !file.path, "return_logits",
                 "without sample_output_file");
-    if (from_file && same_folder(keys->sample_input_file, file.path))
+    if (from_file && same_path(keys->sample_input_file, file.path))
         return job_agree(
             fail_input(
                 error,

@@ -23,18 +23,12 @@ static bool open_alone(Session *session, Error *error) {
     return session->backend != NULL;
 }
 
-static bool check_alike(const Session *session, Error *error) {
-    int64_t own[] = {session_step(session), session->backend->is_gpu}, first[] = {own[0], own[1]};
-    job_broadcast(first, sizeof first);
-    return memcmp(own, first, sizeof own) == 0 ||
-           fail_input(error, "its checkpoint or kind of device is not rank 0's; every machine must "
-                             "see the same folders, and have the same hardware");
-}
-
 bool session_open(Session *session, Config *config, Error *error) {
     *session = (Session){config};
     bool opened = open_alone(session, error);
-    if (!job_agree(opened, error) || !opened || !job_agree(check_alike(session, error), error))
+    if (!job_agree(opened, error) || !opened || 
+        !job_check_alike("checkpoint", session_step(session), error) ||
+        !job_check_alike("kind of device", session->backend->is_gpu, error))
         return false;
     const CheckpointConfig *keys = &config->checkpoint;
     if (keys->finetune && keys->save && strcmp(config_where(config, "load"), "command line") != 0)

@@ -17,7 +17,7 @@ static bool has_gone_back(const Config *config) {
         return false;
     const CheckpointConfig *stored = &latest.config.checkpoint;
     bool has = !latest.import && stored->iteration == keys->iteration &&
-               (!stored->load || same_folder(stored->load, stored->save)) &&
+               (!stored->load || same_path(stored->load, stored->save)) &&
                continuity_is_same_attempt(config, &latest.config);
     if (has)
         log_notice("%s: this command has already gone back to step %" PRId64
@@ -30,7 +30,7 @@ static bool has_gone_back(const Config *config) {
 // A checkpoint in `save` comes first: once a run has saved, the same command must continue it.
 static bool locate(Origin *origin, const Config *config, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
-    bool one_folder = same_folder(keys->save, keys->load);
+    bool one_folder = same_path(keys->save, keys->load);
     if (keys->save) {
         bool goes_back = (one_folder || !keys->load) && !has_gone_back(config);
         int64_t step = goes_back ? keys->iteration : STEP_LATEST;
@@ -61,9 +61,9 @@ static bool locate(Origin *origin, const Config *config, Error *error) {
 // Whether the checkpoint in `save` came from the same command, as far as its start goes.
 static bool is_this_run(const CheckpointConfig *keys, const CheckpointConfig *stored) {
     if (keys->finetune)
-        return stored->finetune && same_folder(stored->load, keys->load);
-    return !keys->load || same_folder(keys->load, keys->save) ||
-           same_folder(keys->load, stored->load);
+        return stored->finetune && same_path(stored->load, keys->load);
+    return !keys->load || same_path(keys->load, keys->save) ||
+           same_path(keys->load, stored->load);
 }
 
 // `load` asks for something new, and `save` is not empty. Going back to one of its own steps is
@@ -71,7 +71,7 @@ static bool is_this_run(const CheckpointConfig *keys, const CheckpointConfig *st
 static bool open_rollback(Origin *origin, const Config *config, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
     char *parent = string_format("%s/..", keys->load);
-    bool goes_back = !keys->finetune && same_folder(parent, keys->save);
+    bool goes_back = !keys->finetune && same_path(parent, keys->save);
     free(parent);
     if (!goes_back)
         return fail_input(
@@ -87,7 +87,7 @@ static bool open_rollback(Origin *origin, const Config *config, Error *error) {
 // With `load` elsewhere, `iteration` says where in it the run began, which cannot change.
 static bool check_iteration(const Origin *origin, const Config *config, Error *error) {
     const CheckpointConfig *keys = &config->checkpoint;
-    if (!keys->load || same_folder(keys->load, keys->save) || keys->iteration == STEP_LATEST ||
+    if (!keys->load || same_path(keys->load, keys->save) || keys->iteration == STEP_LATEST ||
         keys->iteration == origin->model.config.checkpoint.iteration)
         return true;
     return fail_input(

@@ -51,19 +51,11 @@ static bool open_alone(Run *run, Origin *origin, Error *error) {
 
 // Machines with separate disks, or unlike hardware, could each be content and still not be one run.
 static bool check_alike(const Run *run, const Origin *origin, Error *error) {
-    const char *const meanings[] = {"checkpoint", "training data", "kind of device"};
-    int64_t own[] = {origin->kind == ORIGIN_FRESH ? -1
-                                                  : origin->model.checkpoint.manifest.record.step,
-                     loader_fingerprint(run->loader), run->backend->is_gpu};
-    int64_t first[] = {own[0], own[1], own[2]};
-    job_broadcast(first, sizeof first);
-    for (size_t i = 0; i < COUNT_OF(own); i++)
-        if (own[i] != first[i])
-            return fail_input(error,
-                              "its %s is not rank 0's; every machine must see the same folders, "
-                              "and have the same hardware",
-                              meanings[i]);
-    return true;
+    int64_t step =
+        origin->kind == ORIGIN_FRESH ? -1 : origin->model.checkpoint.manifest.record.step;
+    return job_check_alike("checkpoint", step, error) &&
+           job_check_alike("training data", loader_fingerprint(run->loader), error) &&
+           job_check_alike("kind of device", run->backend->is_gpu, error);
 }
 
 static bool allocate(Run *run, Error *error) {
@@ -109,7 +101,7 @@ bool run_open(Run *run, Config *config, Error *error) {
     Origin origin = {0};
     bool opened = open_alone(run, &origin, error);
     bool ok = job_agree(opened, error) && opened &&
-              job_agree(check_alike(run, &origin, error), error) && open_engine(run, error);
+              check_alike(run, &origin, error) && open_engine(run, error);
     if (ok) {
         run->counters = origin.counters;
         note_data(run, &origin);

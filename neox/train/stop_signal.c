@@ -3,7 +3,8 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
+
+#include "base/errand.h"
 
 static sigset_t watched;
 static atomic_int received;
@@ -32,12 +33,7 @@ bool stop_signal_watch(Error *error) {
     sigaddset(&watched, SIGTERM);
     sigaddset(&watched, SIGUSR1);
     pthread_sigmask(SIG_BLOCK, &watched, NULL);
-    pthread_t thread;
-    int status = pthread_create(&thread, NULL, wait_for_signals, NULL);
-    if (status != 0)
-        return fail_run(error, "cannot start a thread: %s", strerror(status));
-    pthread_detach(thread);
-    return true;
+    return errand_start_watch(wait_for_signals, error);
 }
 
 void stop_signal_make_fatal(void) {
