@@ -15,7 +15,8 @@ bool folder_has(const char *folder, const char *name);
 // Fails for a pipe, a device or a folder. The first two could keep a reader waiting for ever.
 bool require_regular_file(const char *path, Error *error);
 
-// Whether both lead to one file or folder. Either may be missing, so long as both are spelled the same. False if either is NULL.
+// Whether both lead to one file or folder. Either may be missing, so long as both are spelled the
+// same. False if either is NULL.
 bool same_path(const char *a, const char *b);
 
 char *path_parent(const char *path); // the folder that holds it; the caller frees the text

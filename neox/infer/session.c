@@ -26,7 +26,7 @@ static bool open_alone(Session *session, Error *error) {
 bool session_open(Session *session, Config *config, Error *error) {
     *session = (Session){config};
     bool opened = open_alone(session, error);
-    if (!job_agree(opened, error) || !opened || 
+    if (!job_agree(opened, error) || !opened ||
         !job_check_alike("checkpoint", session_step(session), error) ||
         !job_check_alike("kind of device", session->backend->is_gpu, error))
         return false;

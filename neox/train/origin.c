@@ -62,8 +62,7 @@ static bool locate(Origin *origin, const Config *config, Error *error) {
 static bool is_this_run(const CheckpointConfig *keys, const CheckpointConfig *stored) {
     if (keys->finetune)
         return stored->finetune && same_path(stored->load, keys->load);
-    return !keys->load || same_path(keys->load, keys->save) ||
-           same_path(keys->load, stored->load);
+    return !keys->load || same_path(keys->load, keys->save) || same_path(keys->load, stored->load);
 }
 
 // `load` asks for something new, and `save` is not empty. Going back to one of its own steps is

@@ -100,8 +100,8 @@ bool run_open(Run *run, Config *config, Error *error) {
         return false;
     Origin origin = {0};
     bool opened = open_alone(run, &origin, error);
-    bool ok = job_agree(opened, error) && opened &&
-              check_alike(run, &origin, error) && open_engine(run, error);
+    bool ok = job_agree(opened, error) && opened && check_alike(run, &origin, error) &&
+              open_engine(run, error);
     if (ok) {
         run->counters = origin.counters;
         note_data(run, &origin);
