@@ -35,7 +35,7 @@ def main() -> None:
         make_dataset(neox, folder)
         for length in LENGTHS:
             steps = LENGTHS[-1] // length
-            workload = Workload("", 2, 512, 8, 1, length, 512, warmup_steps=0, timed_steps=steps)
+            workload = Workload("", 2, 512, 8, 1, length, 512, warmup_steps=1, timed_steps=steps)
             rates = []
             for _ in range(arguments.rounds):
                 peak = measure_neox(neox, workload, folder, {"time_operations": True}).peak_bytes
