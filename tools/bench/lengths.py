@@ -24,7 +24,7 @@ def attention_gigaflops(workload: Workload, log: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     neox = arguments.build / "neox"
     ceiling = float(subprocess.check_output([arguments.build / "fma_ceiling"]))

@@ -30,6 +30,7 @@ import numpy as np
 GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
 PACKAGES = ["gigatoken", "tiktoken", "tokenizers"]
 DOCUMENT_LENGTH = 4000  # characters, as is usual on the web
+REPEATS = 6  # of the text in the long corpus, on which starting up no longer counts
 END_OF_TEXT = 50256
 GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
 # The slow peers get one document in this many, so that the whole takes about a minute.
@@ -56,6 +57,8 @@ def write_corpora(folder: Path, megabytes: int) -> None:
             break
     for stride in set(STRIDES.values()):
         (folder / f"{stride}.jsonl").write_bytes(b"".join(lines[::stride]))
+    with (folder / "long.jsonl").open("wb") as long:
+        long.writelines(lines * REPEATS)
 
 
 Encode = Callable[[Path, int], Any]  # from a corpus and a number of workers to all the ids
@@ -139,7 +142,7 @@ class Bench:
         words += ["--tokenizer-type", "HFTokenizer", "--vocab-file", self.tokenizer_json]
         return [*map(str, words), f"--output-prefix={self.folder}/neox", f"--workers={workers}"]
 
-    def measure(self, name: str, stride: int, workers: int) -> list[float]:
+    def measure(self, name: str, stride: int | str, workers: int) -> list[float]:
         """MB a second, MB a second of CPU time, and peak MB."""
         corpus, log = self.folder / f"{stride}.jsonl", self.folder / "log"
         cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:workers]))
@@ -190,10 +193,17 @@ def compare(bench: Bench, rounds: int) -> None:
     print("All give the same ids.")
 
 
+def compare_workers(bench: Bench, rounds: int) -> None:
+    pairs = [[bench.measure("neox", "long", count)[0] for count in (1, 2)] for _ in range(rounds)]
+    one, two = map(statistics.median, zip(*pairs, strict=True))
+    print(f"neox on that text {REPEATS} times over: {one:.0f} MB/s with one worker, ", end="")
+    print(f"{two:.0f} with two, {two / one:.2f}x")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--megabytes", type=int, default=160)
     parser.add_argument("--peer", nargs=5, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -207,7 +217,9 @@ def main() -> None:
         write_corpora(Path(folder), arguments.megabytes)
         size = (Path(folder) / "1.jsonl").stat().st_size
         print(f"\nGPT-2's tokenizer on {size / 1e6:.0f} MB of JSONL: a dictionary, and Python code")
-        compare(Bench(arguments.build / "neox", tokenizer_json, Path(folder)), arguments.rounds)
+        bench = Bench(arguments.build / "neox", tokenizer_json, Path(folder))
+        compare(bench, arguments.rounds)
+        compare_workers(bench, arguments.rounds)
 
 
 if __name__ == "__main__":
