@@ -3,7 +3,6 @@
 The text is piped in as it is made. A child's peak counts its parent's, so this process stays small.
 """
 
-import argparse
 import os
 import random
 import subprocess
@@ -12,6 +11,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from workloads import bench_parser
 
 LIMIT = 200e6
 ALLOWED_GROWTH = 1.1
@@ -66,8 +67,7 @@ def measure(command: list[str], name: str, chunks: Iterator[bytes]) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser = bench_parser(__doc__)
     parser.add_argument("--megabytes", type=int, default=1000, help="of the larger corpus")
     arguments = parser.parse_args()
     vocabulary, merges = subprocess.check_output(

@@ -1,16 +1,22 @@
 """Times training on the CPU: neox, eager PyTorch and compiled PyTorch, in alternation."""
 
-import argparse
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
-from workloads import Measurement, Workload, make_dataset, measure_neox, measure_pytorch
+from workloads import (
+    Measurement,
+    Workload,
+    bench_parser,
+    ceiling_gigaflops,
+    make_dataset,
+    measure_neox,
+    measure_pytorch,
+)
 
 WORKLOADS = [
     Workload("Pythia-14M", layers=6, width=128, heads=4, batch=2),
@@ -65,14 +71,12 @@ def compare(neox: Path, workload: Workload, folder: Path, rounds: int, ceiling: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = bench_parser(__doc__, rounds=3)
     parser.add_argument("--only", choices=[workload.name for workload in WORKLOADS])
     arguments = parser.parse_args()
 
     threads = os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
-    ceiling = float(subprocess.check_output([arguments.build / "fma_ceiling"]))
+    ceiling = ceiling_gigaflops(arguments.build)
     print(f"{processor_name()}, {threads} threads, FMA ceiling {ceiling:.0f} GFLOP/s")
     print(f"PyTorch {version('torch')}, fp32; medians of {arguments.rounds} rounds")
     with tempfile.TemporaryDirectory() as folder:

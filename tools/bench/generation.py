@@ -1,6 +1,5 @@
 """Times greedy generation from GPT-2 on the CPU: neox and transformers, in alternation."""
 
-import argparse
 import json
 import os
 import statistics
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cpu import processor_name
+from workloads import bench_parser
 
 NAME = "openai-community/gpt2"
 TOKENS = 50
@@ -65,10 +65,7 @@ def compare(neox: Path, model: Any, tokenizer: Any, prompts: list[str], rounds: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = bench_parser(__doc__, rounds=3).parse_args()
 
     threads = os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
     import transformers  # after the threads are set

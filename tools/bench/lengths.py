@@ -1,13 +1,11 @@
 """Measures memory, and the speed of attention, as the sequence grows."""
 
-import argparse
 import re
 import statistics
-import subprocess
 import tempfile
 from pathlib import Path
 
-from workloads import Workload, make_dataset, measure_neox
+from workloads import Workload, bench_parser, ceiling_gigaflops, make_dataset, measure_neox
 
 LENGTHS = [512, 1024, 2048, 4096, 8192]
 
@@ -22,12 +20,9 @@ def attention_gigaflops(workload: Workload, log: str) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
+    arguments = bench_parser(__doc__, rounds=7).parse_args()
     neox = arguments.build / "neox"
-    ceiling = float(subprocess.check_output([arguments.build / "fma_ceiling"]))
+    ceiling = ceiling_gigaflops(arguments.build)
     print("\nTwo of Pythia-70M's blocks, with a vocabulary of 512")
     print(f"{'length':>8}{'peak MB':>10}{'attention, of ceiling':>24}")
     with tempfile.TemporaryDirectory() as name:

@@ -1,13 +1,12 @@
 """Measures what a second rank gains in speed, and what ZeRO saves in memory, on the CPU."""
 
-import argparse
 import os
 import tempfile
 from functools import partial
 from pathlib import Path
 
 from cpu import alternate
-from workloads import Workload, make_dataset, measure_neox
+from workloads import Workload, bench_parser, make_dataset, measure_neox
 
 SPEED = Workload(
     "12 layers of 512", 12, 512, 8, batch=16, length=256, warmup_steps=1, timed_steps=1
@@ -49,10 +48,7 @@ def compare_memory(neox: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = bench_parser(__doc__, rounds=3).parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         make_dataset(arguments.build / "neox", Path(folder))

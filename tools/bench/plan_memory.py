@@ -1,6 +1,5 @@
 """Compares `neox plan` with the peak memory that Pythia-70M really takes on the CPU."""
 
-import argparse
 import json
 import os
 import subprocess
@@ -8,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workloads import Workload, make_dataset, measure_neox
+from workloads import Workload, bench_parser, make_dataset, measure_neox
 
 TOLERANCE = 0.10
 PYTHIA = Workload("Pythia-70M", 6, 512, 8, batch=2, length=1024, warmup_steps=0, timed_steps=1)
@@ -30,9 +29,7 @@ def planned_bytes(neox: Path, config: Path) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    neox = parser.parse_args().build / "neox"
+    neox = bench_parser(__doc__).parse_args().build / "neox"
     os.environ["OMP_NUM_THREADS"] = "1"
     print(f"\n{PYTHIA.name}, {PYTHIA.batch} samples of {PYTHIA.length} tokens: the largest rank")
     print(f"{'':24}{'planned':>12}{'measured':>12}{'error':>8}", flush=True)

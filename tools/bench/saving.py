@@ -1,14 +1,12 @@
 """Measures how long a save holds up training, and whether memory grows over a long run."""
 
-import argparse
-import json
 import re
 import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 
-from workloads import Workload, make_dataset, measure_neox, neox_config
+from workloads import Workload, bench_parser, make_dataset, measure_neox, write_config
 
 LARGE = Workload("Pythia-160M", 12, 768, 12, batch=1, length=512, warmup_steps=1, timed_steps=3)
 TINY = Workload("tiny", 2, 32, 2, batch=2, length=16, vocabulary=512, timed_steps=9998)
@@ -29,8 +27,7 @@ def resident_kilobytes(neox: Path, folder: Path) -> dict[int, int]:
     """By step, for a run that saves all the way."""
     keys = {"save": str(folder / "save"), "checkpoint_factor": 50, "keep_last_n_checkpoints": 2}
     keys |= {"log_interval": 1000, "tensorboard_dir": str(folder / "events")}
-    config = folder / "config.json"
-    config.write_text(json.dumps(neox_config(TINY, folder) | keys | {"train_iters": 10500}))
+    config = write_config(TINY, folder, keys | {"train_iters": 10500})
     sizes = {}
     with subprocess.Popen([neox, "train", config], stderr=subprocess.PIPE, text=True) as process:
         for line in process.stderr or []:
@@ -41,10 +38,7 @@ def resident_kilobytes(neox: Path, folder: Path) -> dict[int, int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = bench_parser(__doc__, rounds=3).parse_args()
     neox = arguments.build / "neox"
     # Beside the build, since the usual temporary folder may be in memory.
     with tempfile.TemporaryDirectory(dir=arguments.build) as name:

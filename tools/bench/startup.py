@@ -1,6 +1,5 @@
 """Measures the time from starting neox to its first step, with no index cached."""
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -8,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from workloads import Workload, neox_config, preprocess_command, read_metrics
+from workloads import Workload, bench_parser, preprocess_command, read_metrics, write_config
 
 TOKENS, DOCUMENT = 100_000_000, 500
 MODEL = Workload("Pythia-70M", 6, 512, 8, batch=1)
@@ -18,9 +17,7 @@ def seconds_to_start(neox: Path, folder: Path) -> float:
     """For a run of one epoch. It is the time to the end of step 1, less that step's own."""
     with tempfile.TemporaryDirectory(dir=folder) as own:
         keys = {"train_iters": TOKENS // MODEL.length - 1, "exit_interval": 1, "log_interval": 1}
-        keys_of_round = {"log_dir": own, "data_cache_path": own}
-        config = folder / "config.json"
-        config.write_text(json.dumps(neox_config(MODEL, folder) | keys | keys_of_round))
+        config = write_config(MODEL, folder, keys | {"log_dir": own, "data_cache_path": own})
         started = time.monotonic()
         with subprocess.Popen([neox, "train", config], stderr=subprocess.PIPE, text=True) as run:
             (ended,) = [time.monotonic() for line in run.stderr or [] if line.startswith("step ")]
@@ -28,10 +25,7 @@ def seconds_to_start(neox: Path, folder: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+    arguments = bench_parser(__doc__, rounds=3).parse_args()
     neox = arguments.build / "neox"
     with tempfile.TemporaryDirectory() as name:
         corpus = Path(name) / "corpus.jsonl"

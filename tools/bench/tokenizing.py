@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from workloads import bench_parser
 
 GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
 PACKAGES = ["gigatoken", "tiktoken", "tokenizers"]
@@ -201,9 +202,7 @@ def compare_workers(bench: Bench, rounds: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = bench_parser(__doc__, rounds=5)
     parser.add_argument("--megabytes", type=int, default=160)
     parser.add_argument("--peer", nargs=5, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -1,11 +1,13 @@
 """The models that are timed, and running neox or PyTorch on one of them."""
 
+import argparse
 import json
 import os
 import random
 import statistics
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,19 @@ class Workload:
 class Measurement:
     tokens_per_second: float
     peak_bytes: int
+
+
+def bench_parser(description: str | None, rounds: int | None = None) -> argparse.ArgumentParser:
+    """The flags that the parts of `make bench` share. `rounds` is a default, if it takes turns."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=rounds)
+    return parser
+
+
+def ceiling_gigaflops(build: Path) -> float:
+    return float(subprocess.check_output([build / "fma_ceiling"]))
 
 
 def run_for_peak_memory(command: list[str], log: Path) -> int:
@@ -90,6 +105,12 @@ def neox_config(workload: Workload, folder: Path) -> dict[str, object]:
     }
 
 
+def write_config(workload: Workload, folder: Path, keys: Mapping[str, object]) -> Path:
+    config = folder / "config.json"
+    config.write_text(json.dumps({**neox_config(workload, folder), **keys}))
+    return config
+
+
 def read_metrics(log_dir: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (log_dir / "metrics.jsonl").read_text().splitlines()]
 
@@ -113,8 +134,7 @@ def measure_neox(
     neox: Path, workload: Workload, folder: Path, keys: dict[str, object] | None = None
 ) -> Measurement:
     """With several ranks, the memory is that of the largest."""
-    config = folder / "config.json"
-    config.write_text(json.dumps(neox_config(workload, folder) | (keys or {})))
+    config = write_config(workload, folder, keys or {})
     peak = run_for_peak_memory([str(neox), "train", str(config)], folder / "log")
     return Measurement(neox_rate(workload, folder), peak)
 
