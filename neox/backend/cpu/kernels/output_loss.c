@@ -88,12 +88,12 @@ static void add_bias(float *logits, const float *bias, int64_t rows) {
         add_some(logits + row * STRIDE, splat(bias[row] * LOG2_E), LANES);
 }
 
-// One of several parts of the rows that come after a tile's.
-static Lookahead next_tile(const Piece *piece, Matrix matrix, int64_t tile, int64_t part,
-                           int64_t parts) {
-    if (tile + 1 == piece->tiles)
+// One of several parts of a tile's rows. After the last tile there is nothing.
+static Lookahead part_of_tile(const Piece *piece, Matrix matrix, int64_t tile, int64_t part,
+                              int64_t parts) {
+    if (tile == piece->tiles)
         return (Lookahead){0};
-    Range ids = range_of(tile + 1, TILE, piece->vocabulary);
+    Range ids = range_of(tile, TILE, piece->vocabulary);
     int64_t size = ids.count * matrix.row_stride, first = part * size / parts;
     return one_run(corner(matrix, ids.first, 0).data + first, (part + 1) * size / parts - first);
 }
@@ -108,10 +108,11 @@ static void forward_slab(const void *context, int64_t slab, int thread) {
         float *logits = piece->weights + ids.first * STRIDE;
         for (int64_t first = 0; first < piece->lanes; first += PANEL) {
             int64_t count = min_i64(PANEL, piece->lanes - first);
-            multiply(&(Product){row_major(logits + first, STRIDE), weight,
-                                token_panel(piece, first), ids.count, count, piece->hidden, false,
-                                next_tile(piece, matrix_of(piece->operation->weight.value), tile,
-                                          first / PANEL, divide_up(piece->lanes, PANEL))});
+            multiply(
+                &(Product){row_major(logits + first, STRIDE), weight, token_panel(piece, first),
+                           ids.count, count, piece->hidden, false,
+                           part_of_tile(piece, matrix_of(piece->operation->weight.value), tile + 1,
+                                        first / PANEL, divide_up(piece->lanes, PANEL))});
             for (int64_t i = first; i < first + count; i += LANES) {
                 if (tensor_present(piece->operation->bias.value))
                     add_bias(logits + i, floats(piece->operation->bias.value) + ids.first,
@@ -232,12 +233,12 @@ static void backward_slab(const void *context, int64_t slab, int thread) {
             multiply(&(Product){corner(matrix_of(weight.gradient), ids.first, channel), gradient,
                                 channel_panel(piece, channel), ids.count,
                                 min_i64(PANEL, hidden - channel), piece->tokens.count, true,
-                                next_tile(piece, matrix_of(weight.value), tile - 1, channel / PANEL,
-                                          divide_up(hidden, PANEL))});
-        multiply(&(Product){input_gradient,
-                            transposed(corner(matrix_of(weight.value), ids.first, 0)), gradient,
-                            hidden, piece->lanes, ids.count, tile > tiles.first,
-                            next_tile(piece, row_major(piece->weights, STRIDE), tile, 0, 1)});
+                                part_of_tile(piece, matrix_of(weight.value), tile, channel / PANEL,
+                                             divide_up(hidden, PANEL))});
+        multiply(
+            &(Product){input_gradient, transposed(corner(matrix_of(weight.value), ids.first, 0)),
+                       gradient, hidden, piece->lanes, ids.count, tile > tiles.first,
+                       part_of_tile(piece, row_major(piece->weights, STRIDE), tile + 1, 0, 1)});
     }
 }
 

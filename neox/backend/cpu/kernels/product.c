@@ -70,13 +70,16 @@ void multiply(const Product *product) {
             tiles = max_i64(rows / TILE_ROWS - 1, 1) * divide_up(product->columns, PANEL);
     int64_t lines = ahead.runs > 0 ? divide_up(lines_of(ahead), tiles) : 0;
     for (int64_t columns = product->columns, width; columns > 0; columns -= width) {
-        width = columns >= PANEL ? PANEL : columns > LANES ? 2 * LANES : LANES;
-        if (columns >= PANEL)
+        if (columns >= PANEL) {
+            width = PANEL;
             multiply_panel(panel, rows, TILE_VECTORS, PANEL, &ahead, lines);
-        else if (columns > LANES)
+        } else if (columns > LANES) {
+            width = 2 * LANES;
             multiply_panel(panel, rows, 2, columns, &ahead, lines);
-        else
+        } else {
+            width = LANES;
             multiply_panel(panel, rows, 1, columns, &ahead, lines);
+        }
         panel.result += width;
         panel.right += width;
     }
