@@ -127,15 +127,56 @@ ALWAYS_INLINE float sum_lanes(Vector value) {
 #endif
 }
 
+// Lane i is lane sources[i] of `a` followed by `b`.
+ALWAYS_INLINE Vector shuffle(Vector a, Vector b, Mask sources) {
+#ifdef __clang__
+    Vector result = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        result[lane] = sources[lane] < LANES ? a[sources[lane]] : b[sources[lane] - LANES];
+    }
+    return result;
+#else
+    return __builtin_shuffle(a, b, sources);
+#endif
+}
+
+// Swaps the blocks on either side of the diagonal, in every square of twice their size.
+ALWAYS_INLINE void swap_blocks(Vector rows[LANES], int size) {
+    Mask sources = lane_numbers() + (((lane_numbers() & size) != 0) & (LANES - size));
+    UNROLLED for (int row = 0; row < LANES; row++) {
+        if (size >= LANES || row & size)
+            continue;
+        Vector upper = rows[row], lower = rows[row + size];
+        rows[row] = shuffle(upper, lower, sources);
+        rows[row + size] = shuffle(upper, lower, sources + size);
+    }
+}
+
+ALWAYS_INLINE void transpose(Vector rows[LANES]) {
+    swap_blocks(rows, 1);
+    swap_blocks(rows, 2);
+    swap_blocks(rows, 4);
+    swap_blocks(rows, 8);
+}
+
+// 2^x for x within a half of 0.
+ALWAYS_INLINE Vector small_power_of_two(Vector x) {
+    Vector series = (0.00132647272f * x + 0.00967151281f) * x + 0.0555073374f;
+    return ((series * x + 0.240222421f) * x + 0.693146978f) * x + 1;
+}
+
 // 2^x for x up to 127, within 2e-7 of it. Minus infinity gives 0, and NaN stays NaN.
 ALWAYS_INLINE Vector power_of_two(Vector x) {
+#if LANES == 16
+    Vector fraction = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT);
+    return _mm512_scalef_ps(small_power_of_two(fraction), x - fraction);
+#else
     // Adding this leaves round(x) + 127, the exponent field of 2^round(x), in the lowest bits.
     const float rounder = 0x1.8p23f + 127;
     x = maximum(splat(-127), x);
-    Vector rounded = x + rounder, fraction = x - (rounded - rounder);
-    Vector series = (0.00132647272f * fraction + 0.00967151281f) * fraction + 0.0555073374f;
-    series = ((series * fraction + 0.240222421f) * fraction + 0.693146978f) * fraction + 1;
-    return series * (Vector)((Bits)rounded << 23);
+    Vector rounded = x + rounder;
+    return small_power_of_two(x - (rounded - rounder)) * (Vector)((Bits)rounded << 23);
+#endif
 }
 
 // As in backend/softcap.h, for a cap above 0. Near 0 the quotient would lose tanh's digits, so a
