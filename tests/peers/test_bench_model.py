@@ -1,4 +1,4 @@
-"""The plain PyTorch model that the GPU check races against is really GPT-2, or really Pythia."""
+"""The models that the benchmarks race against are really GPT-2, or really Pythia."""
 
 import sys
 from dataclasses import replace
@@ -69,6 +69,11 @@ def copy_weights(plain, reference, workload):
             block.get_submodule(ours).load_state_dict(state)
 
 
+def loss_of(reference, samples):
+    logits = reference(samples[:, :-1]).logits
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
+
+
 def count_parameters(model):
     return sum(parameter.numel() for parameter in model.parameters())
 
@@ -82,9 +87,48 @@ def test_same_loss(gpt2):
         torch.nn.init.normal_(parameter, std=0.5)
     copy_weights(plain, reference, workload)
     samples = torch.randint(workload.vocabulary, (workload.batch, workload.length + 1))
-    logits = reference(samples[:, :-1]).logits
-    expected = torch.nn.functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
-    assert plain(samples).item() == pytest.approx(expected.item(), rel=1e-6)
+    assert plain(samples).item() == pytest.approx(loss_of(reference, samples).item(), rel=1e-6)
+
+
+def jax_weights(reference):
+    def arrays(module):
+        return {name: value.t().numpy().copy() for name, value in module.state_dict().items()}
+
+    body = reference.base_model
+    return {
+        "embed_in": arrays(reference.get_input_embeddings())["weight"].T,
+        "layers": [
+            {name: arrays(layer.get_submodule(name)) for name in PYTHIA_NAMES.values()}
+            for layer in body.layers
+        ],
+        "final_layer_norm": arrays(body.final_layer_norm),
+        "embed_out": arrays(reference.get_output_embeddings())["weight"].T,
+    }
+
+
+def test_jax_trains_as_transformers_does():
+    jax = pytest.importorskip("jax", reason="only make bench installs JAX")
+    from workloads import jax_peer
+
+    torch.manual_seed(0)
+    reference = reference_model(SMALL)
+    for parameter in reference.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    weights = jax_weights(reference)
+    timed = jax_peer.initial_weights(SMALL)
+    assert all(jax.tree.leaves(jax.tree.map(lambda a, b: a.shape == b.shape, weights, timed)))
+
+    step, state = jax_peer.compile_step(SMALL), jax_peer.OPTIMIZER.init(weights)
+    optimizer = torch.optim.AdamW(reference.parameters(), 1e-4, (0.9, 0.95))
+    samples = torch.randint(SMALL.vocabulary, (SMALL.batch, SMALL.length + 1))
+    for _ in range(3):  # on one batch, so that each update moves the loss by far more than 1e-5
+        weights, state, loss = step(weights, state, samples.numpy())
+        expected = loss_of(reference, samples)
+        assert float(loss) == pytest.approx(expected.item(), rel=1e-5)
+        expected.backward()
+        torch.nn.utils.clip_grad_norm_(reference.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 # As published, but for GPT-2's 47 rows of padding.

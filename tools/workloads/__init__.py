@@ -1,4 +1,4 @@
-"""The models that the benchmarks and the GPU check time, and running neox or PyTorch on one."""
+"""The models that the benchmarks and the GPU check time, and running neox or a peer on one."""
 
 import argparse
 import json
@@ -130,8 +130,8 @@ def neox_rate(workload: Workload, log_dir: Path) -> float:
     return statistics.median(float(step["tokens_per_sec"]) for step in steps)
 
 
-def peer_command(workload: Workload, result: Path, *flags: str) -> list[str]:
-    script = [sys.executable, "-m", "workloads.pytorch_peer"]
+def peer_command(workload: Workload, result: Path, *flags: str, peer: str = "pytorch") -> list[str]:
+    script = [sys.executable, "-m", f"workloads.{peer}_peer"]
     return [*script, json.dumps(asdict(workload)), str(result), *flags]
 
 
@@ -149,8 +149,15 @@ def measure_neox(
     return Measurement(neox_rate(workload, folder), peak)
 
 
-def measure_pytorch(workload: Workload, compiled: bool, folder: Path) -> Measurement:
-    result = folder / "pytorch.json"
-    command = peer_command(workload, result, *(["--compile"] if compiled else []))
-    peak = run_for_peak_memory(command, folder / "log")
+def measure_peer(peer: str, workload: Workload, folder: Path, *flags: str) -> Measurement:
+    result = folder / f"{peer}.json"
+    peak = run_for_peak_memory(peer_command(workload, result, *flags, peer=peer), folder / "log")
     return Measurement(read_peer_result(result).tokens_per_second, peak)
+
+
+def measure_pytorch(workload: Workload, compiled: bool, folder: Path) -> Measurement:
+    return measure_peer("pytorch", workload, folder, *(["--compile"] if compiled else []))
+
+
+def measure_jax(workload: Workload, folder: Path) -> Measurement:
+    return measure_peer("jax", workload, folder)
