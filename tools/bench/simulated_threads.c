@@ -100,8 +100,9 @@ static void play_region(const void *context, int64_t only_task, int only_thread)
     memset(simulation.free_at, 0, simulation.threads * sizeof(double));
     for (int64_t task = 0; task < region->count; task++) {
         int thread = first_free_thread();
-        counter_free_at = fmax(counter_free_at, simulation.free_at[thread]) +
-                          is_parallel * simulation.claim_seconds;
+        if (task >= simulation.threads) // the first of each thread is its own
+            counter_free_at = fmax(counter_free_at, simulation.free_at[thread]) +
+                              is_parallel * simulation.claim_seconds;
         begin_lap();
         region->function(region->context, task, thread);
         double seconds = end_lap();

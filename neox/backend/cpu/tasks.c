@@ -1,6 +1,7 @@
 #include "backend/cpu/tasks.h"
 
 #include <omp.h>
+#include <stdalign.h>
 
 #ifdef __x86_64__
 #include <pmmintrin.h>
@@ -26,17 +27,20 @@ static void restore_float_mode(unsigned mode) {
 }
 #endif
 
+// A thread's first task has its own number. Only the rest go through the counter, which serves one
+// thread at a time.
 void run_tasks(Backend *backend, int64_t count, TaskFunction *function, const void *context) {
     if (backend->dry_run)
         return;
+    alignas(BACKEND_ALIGNMENT) atomic_int_fast64_t claimed = 0;
 #pragma omp parallel num_threads(((CpuBackend *)backend)->threads) if (count > 1)
     {
+        int thread = omp_get_thread_num(), team = omp_get_num_threads();
         // A library called from a task must not start threads: their number would shape its sums.
         omp_set_num_threads(1);
         unsigned mode = flush_subnormals();
-#pragma omp for schedule(dynamic) nowait
-        for (int64_t task = 0; task < count; task++)
-            function(context, task, omp_get_thread_num());
+        for (int64_t task = thread; task<count; task = count> team ? team + claimed++ : count)
+            function(context, task, thread);
         restore_float_mode(mode);
     }
 }

@@ -1,6 +1,7 @@
 // What a LoRA adapter needs besides matmuls: dropout by itself.
 #include "backend/cpu/kernels/dropout.h"
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/ranges.h"
 
 typedef struct {
     const ApplyDropout *operation;
@@ -8,12 +9,11 @@ typedef struct {
     bool accumulates;
 } Dropping;
 
-static void drop_rows(const void *context, int64_t task, int thread) {
+static void drop_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const Dropping *work = context;
     const Dropout *dropout = &work->operation->dropout;
     int64_t width = work->source.columns;
-    Range rows = task_rows(work->source, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         RowKeys keys = dropout_along_row(dropout, row);
         float *destination = row_of(work->destination, row);
@@ -31,10 +31,10 @@ static void drop_rows(const void *context, int64_t task, int thread) {
 
 void KERNEL(dropout_forward)(Backend *backend, const ApplyDropout *operation) {
     Dropping work = {operation, operation->input.value, operation->output.value, false};
-    run_tasks(backend, row_tasks(work.source), drop_rows, &work);
+    run_ranges(backend, rows_of(work.source), drop_rows, &work);
 }
 
 void KERNEL(dropout_backward)(Backend *backend, const ApplyDropout *operation) {
     Dropping work = {operation, operation->output.gradient, operation->input.gradient, true};
-    run_tasks(backend, row_tasks(work.source), drop_rows, &work);
+    run_ranges(backend, rows_of(work.source), drop_rows, &work);
 }

@@ -8,12 +8,12 @@ static void add_dropped(float *destination, const float *base, const float *sour
     float probability = dropout->probability;
     RowKeys keys = probability > 0 ? dropout_along_row(dropout, row) : (RowKeys){{0}, {0}};
     for (int64_t i = 0; i < width; i += LANES) {
-        Vector value = load_some(source + i, width - i);
+        Vector value = load_streaming(source + i, width - i);
         if (probability > 0)
             value *= dropout_factors(probability, keys, (Bits)lane_numbers() + (uint32_t)i);
         if (base)
-            value += load_some(base + i, width - i);
-        store_some(destination + i, value, width - i);
+            value += load_streaming(base + i, width - i);
+        store_streaming(destination + i, value, width - i);
     }
 }
 
@@ -62,10 +62,9 @@ static void normalize_row(const AddNorm *operation, int64_t row) {
     }
 }
 
-static void forward_rows(const void *context, int64_t task, int thread) {
+static void forward_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const AddNorm *operation = context;
-    Range rows = task_rows(operation->sum.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         add_row(operation, row);
         if (tensor_present(operation->statistics))
@@ -74,65 +73,72 @@ static void forward_rows(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(add_norm_forward)(Backend *backend, const AddNorm *operation) {
-    run_tasks(backend, row_tasks(operation->sum.value), forward_rows, operation);
+    run_ranges(backend, rows_of(operation->sum.value), forward_rows, operation);
 }
 
 typedef struct {
     const AddNorm *operation;
     Scratch scratch; // a workspace holds one row: the gradient of the normalized values
-    float *weight_sums[ADD_NORM_WAYS], *bias_sums[ADD_NORM_WAYS]; // [tasks, width]
+    float *weight_sums[ADD_NORM_WAYS], *bias_sums[ADD_NORM_WAYS]; // NULL without a gradient
 } Backward;
 
-static void normalize_row_backward(const Backward *backward, int64_t task, int64_t row,
-                                   float *incoming) {
+// Adds one norm's share to `incoming`, and to its parameters' partial sums.
+static void take_gradient(const Backward *backward, int way, int64_t row, float *incoming) {
     const AddNorm *operation = backward->operation;
     int64_t width = operation->sum.value.columns;
     const float *sum = row_of(operation->sum.value, row);
     const float *statistics = row_of(operation->statistics, row);
+    const float *outputs = row_of(operation->norms[way].output.gradient, row);
+    float *weight_sum = open_partial_sums(backward->weight_sums[way], row, width);
+    float *bias_sum = open_partial_sums(backward->bias_sums[way], row, width);
     float mean = statistics[0], scale = statistics[1];
-    const Affine affines[ADD_NORM_WAYS] = {affine_of(operation, 0), affine_of(operation, 1)};
-
-    Vector total = splat(0), correlation = splat(0);
+    const Affine affine = affine_of(operation, way);
     for (int64_t i = 0; i < width; i += LANES) {
         int64_t left = width - i;
-        Vector normalized = (load_some(sum + i, left) - mean) * scale, gradient = splat(0);
-        for (int way = 0; way < ADD_NORM_WAYS; way++) {
-            const Norm *norm = &operation->norms[way];
-            if (!tensor_present(norm->output.gradient))
-                continue;
-            Vector output = load_some(row_of(norm->output.gradient, row) + i, left);
-            add_some(backward->weight_sums[way] + task * width + i, output * normalized, left);
-            add_some(backward->bias_sums[way] + task * width + i, output, left);
-            gradient += output * weight_at(&affines[way], i, left);
-        }
-        store(incoming + i, gradient);
-        total += gradient;
-        correlation += gradient * normalized;
+        Vector normalized = (load_streaming(sum + i, left) - mean) * scale;
+        Vector output = load_streaming(outputs + i, left);
+        if (weight_sum)
+            add_some(weight_sum + i, output * normalized, left);
+        if (bias_sum)
+            add_some(bias_sum + i, output, left);
+        store(incoming + i, load(incoming + i) + output * weight_at(&affine, i, left));
     }
+}
 
+static void normalize_row_backward(const Backward *backward, int64_t row, float *incoming) {
+    const AddNorm *operation = backward->operation;
+    int64_t width = operation->sum.value.columns;
+    clear_floats(incoming, round_up(width, LANES));
+    for (int way = 0; way < ADD_NORM_WAYS; way++)
+        if (tensor_present(operation->norms[way].output.gradient))
+            take_gradient(backward, way, row, incoming);
+
+    const float *sum = row_of(operation->sum.value, row);
+    const float *statistics = row_of(operation->statistics, row);
+    float mean = statistics[0], scale = statistics[1];
+    Vector total = splat(0), correlation = splat(0);
+    for (int64_t i = 0; i < width; i += LANES) {
+        total += load(incoming + i);
+        correlation += load(incoming + i) * ((load_some(sum + i, width - i) - mean) * scale);
+    }
     NormalizerPull pull = normalizer_pull(operation->normalizer, sum_lanes(total),
                                           sum_lanes(correlation), width, scale, operation->epsilon);
     float *sum_gradient = row_of(operation->sum.gradient, row);
     for (int64_t i = 0; i < width; i += LANES) {
         Vector normalized = (load_some(sum + i, width - i) - mean) * scale;
-        add_some(sum_gradient + i,
-                 (load(incoming + i) - pull.offset - normalized * pull.slope) * scale, width - i);
+        Vector gradient = (load(incoming + i) - pull.offset - normalized * pull.slope) * scale;
+        store_some(sum_gradient + i, load_streaming(sum_gradient + i, width - i) + gradient,
+                   width - i);
     }
 }
 
-static void backward_rows(const void *context, int64_t task, int thread) {
+static void backward_rows(const void *context, Range rows, int thread) {
     const Backward *backward = context;
     const AddNorm *operation = backward->operation;
     int64_t width = operation->sum.value.columns;
-    for (int way = 0; way < ADD_NORM_WAYS; way++) {
-        clear_floats(backward->weight_sums[way] + task * width, width);
-        clear_floats(backward->bias_sums[way] + task * width, width);
-    }
-    Range rows = task_rows(operation->sum.value, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         if (tensor_present(operation->statistics))
-            normalize_row_backward(backward, task, row,
-                                   thread_workspace(backward->scratch, thread));
+            normalize_row_backward(backward, row, thread_workspace(backward->scratch, thread));
         const float *sum_gradient = row_of(operation->sum.gradient, row);
         for (int way = 0; way < ADD_NORM_WAYS; way++) {
             const Branch *branch = &operation->branches[way];
@@ -143,18 +149,27 @@ static void backward_rows(const void *context, int64_t task, int thread) {
     }
 }
 
+// A parameter has partial sums if it has a gradient, and its norm's output has one.
+static float *take_sums(Tensor gradient, const Norm *norm, float *place, ColumnSums *sums) {
+    Tensor output = norm->output.gradient;
+    if (!tensor_present(gradient) || !tensor_present(output))
+        return NULL;
+    *sums = parameter_sums(gradient, place, partial_sum_rows(output), output.columns);
+    return place;
+}
+
 void KERNEL(add_norm_backward)(Backend *backend, const AddNorm *operation) {
-    int64_t width = operation->sum.value.columns, tasks = row_tasks(operation->sum.value);
-    Backward backward = {operation,
-                         scratch_claim(backend, 2 * ADD_NORM_WAYS * tasks * width, width)};
-    for (int way = 0; way < ADD_NORM_WAYS; way++) {
-        backward.weight_sums[way] = backward.scratch.shared + 2 * way * tasks * width;
-        backward.bias_sums[way] = backward.weight_sums[way] + tasks * width;
-    }
-    run_tasks(backend, tasks, backward_rows, &backward);
+    Tensor sum = operation->sum.value;
+    int64_t size = partial_sum_rows(sum) * sum.columns;
+    Backward backward = {operation, scratch_claim(backend, 2 * ADD_NORM_WAYS * size, sum.columns)};
+    ColumnSums sums[2 * ADD_NORM_WAYS] = {0};
     for (int way = 0; way < ADD_NORM_WAYS; way++) {
         const Norm *norm = &operation->norms[way];
-        add_parameter_sums(backend, norm->weight.gradient, backward.weight_sums[way], tasks, width);
-        add_parameter_sums(backend, norm->bias.gradient, backward.bias_sums[way], tasks, width);
+        float *place = backward.scratch.shared + 2 * way * size;
+        backward.weight_sums[way] = take_sums(norm->weight.gradient, norm, place, &sums[2 * way]);
+        backward.bias_sums[way] =
+            take_sums(norm->bias.gradient, norm, place + size, &sums[2 * way + 1]);
     }
+    run_ranges(backend, row_groups_of(sum), backward_rows, &backward);
+    add_several_column_sums(backend, sums, COUNT_OF(sums));
 }

@@ -1,44 +1,56 @@
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/stream.h"
 
-enum {
-    ELEMENTS_PER_TASK = 512 * SQUARES_RUN
-};
-
+// The bins' sums are exact, so each thread can fill a set of its own with whatever runs it gets.
 typedef struct {
     const BinSquares *operation;
-    double *partial_bins; // a set for each task
-    int64_t tasks;
+    Scratch scratch;
+    int threads;
 } Binning;
 
-static void bin_piece(const void *context, int64_t task, int thread) {
-    (void)thread;
+static double *bins_of(const Binning *binning, int thread) {
+    return (double *)thread_workspace(binning->scratch, thread);
+}
+
+static void clear_sets(const void *context, int64_t task, int thread) {
+    (void)task, (void)thread;
     const Binning *binning = context;
-    Tensor input = binning->operation->input;
-    Range range = range_of(task, ELEMENTS_PER_TASK, tensor_elements(input));
-    double *bins =
-        memset(binning->partial_bins + task * SQUARE_BINS, 0, SQUARE_BINS * sizeof *bins);
+    for (int set = 0; set < binning->threads; set++)
+        memset(bins_of(binning, set), 0, SQUARE_BINS * sizeof(double));
+}
+
+static void bin_runs(const void *context, Range range, int thread) {
+    const Binning *binning = context;
+    double *bins = bins_of(binning, thread);
     for (int64_t first = range.first; first < range.end; first += SQUARES_RUN) {
-        const float *run = floats(input) + first;
-        float sum = dot(run, run, min_i64(SQUARES_RUN, range.end - first));
+        const float *run = floats(binning->operation->input) + first;
+        Vector squares = splat(0);
+        for (int64_t i = 0, count = min_i64(SQUARES_RUN, range.end - first); i < count;
+             i += LANES) {
+            Vector value = load_streaming(run + i, count - i);
+            squares += value * value;
+        }
+        float sum = sum_lanes(squares);
         int bin = square_bin(&sum);
         bins[bin] += sum;
     }
 }
 
-static void add_pieces(const void *context, int64_t task, int thread) {
+static void add_sets(const void *context, int64_t task, int thread) {
     (void)task, (void)thread;
     const Binning *binning = context;
-    double *bins = (double *)binning->operation->bins.address;
-    for (int64_t i = 0; i < binning->tasks * SQUARE_BINS; i++)
-        bins[i % SQUARE_BINS] += binning->partial_bins[i];
+    double *restrict bins = (double *)binning->operation->bins.address;
+    for (int set = 0; set < binning->threads; set++)
+        for (int bin = 0; bin < SQUARE_BINS; bin++)
+            bins[bin] += bins_of(binning, set)[bin];
 }
 
 void KERNEL(bin_squares)(Backend *backend, const BinSquares *operation) {
-    int64_t tasks = divide_up(tensor_elements(operation->input), ELEMENTS_PER_TASK);
-    Binning binning = {operation,
-                       (double *)scratch_claim(backend, 2 * tasks * SQUARE_BINS, 0).shared, tasks};
-    run_tasks(backend, tasks, bin_piece, &binning);
-    run_tasks(backend, 1, add_pieces, &binning);
+    Binning binning = {operation, scratch_claim(backend, 0, 2 * SQUARE_BINS),
+                       ((CpuBackend *)backend)->threads};
+    run_tasks(backend, 1, clear_sets, &binning);
+    run_ranges(backend, (Items){tensor_elements(operation->input), SQUARES_RUN, 1}, bin_runs,
+               &binning);
+    run_tasks(backend, 1, add_sets, &binning);
 }
 
 static void add_bins(const void *context, int64_t task, int thread) {

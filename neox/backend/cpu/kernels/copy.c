@@ -1,14 +1,14 @@
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/ranges.h"
 
 static float *strided_row(StridedTensor strided, int64_t block, int64_t row) {
     return floats(strided.tensor) + block * strided.block_stride + row * strided.row_stride;
 }
 
-static void copy_rows(const void *context, int64_t task, int thread) {
+static void copy_rows(const void *context, Range range, int thread) {
     (void)thread;
     const Copy *op = context;
     float scale = op->scale != 0 ? op->scale : 1;
-    Range range = range_of(task, ROWS_PER_TASK, op->blocks * op->rows);
     for (int64_t index = range.first; index < range.end; index++) {
         float *to = strided_row(op->destination, index / op->rows, index % op->rows);
         const float *from = strided_row(op->source, index / op->rows, index % op->rows);
@@ -21,6 +21,6 @@ static void copy_rows(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(copy)(Backend *backend, const Copy *operation) {
-    run_tasks(backend, divide_up(operation->blocks * operation->rows, ROWS_PER_TASK), copy_rows,
-              operation);
+    Items rows = {operation->blocks * operation->rows, 1, 2 * operation->columns};
+    run_ranges(backend, rows, copy_rows, operation);
 }

@@ -1,4 +1,5 @@
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/ranges.h"
 
 // The token's row of the table, or -1.
 static int64_t word_of(const Embedding *embedding, int64_t token) {
@@ -12,11 +13,10 @@ static void add_scaled(float *destination, const float *source, int64_t count, f
         add_some(destination + i, load_some(source + i, count - i) * scale, count - i);
 }
 
-static void look_up_rows(const void *context, int64_t task, int thread) {
+static void look_up_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const Embedding *embedding = context;
     int64_t hidden = embedding->output.value.columns;
-    Range rows = task_rows(embedding->ids, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         float *output = row_of(embedding->output.value, token);
         int64_t word = word_of(embedding, token);
@@ -31,28 +31,34 @@ static void look_up_rows(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(embedding_forward)(Backend *backend, const Embedding *embedding) {
-    run_tasks(backend, row_tasks(embedding->ids), look_up_rows, embedding);
+    run_ranges(backend, rows_of(embedding->output.value), look_up_rows, embedding);
 }
 
 enum {
-    OWNERS = 16
+    ROW_CLASSES = 256 // a row's class is its number modulo this
 };
 
+static bool is_among(int64_t row, Range classes) {
+    return row >= 0 && row % ROW_CLASSES >= classes.first && row % ROW_CLASSES < classes.end;
+}
+
 // Tokens collide on rows of the tables, so each task owns some rows and visits every token.
-static void scatter_to_own_rows(const void *context, int64_t owner, int thread) {
+static void scatter_to_own_rows(const void *context, Range classes, int thread) {
     (void)thread;
     const Embedding *embedding = context;
-    int64_t hidden = embedding->output.gradient.columns;
+    Tensor words = embedding->words.gradient, positions = embedding->positions.gradient;
+    int64_t hidden = embedding->output.gradient.columns, length = embedding->sequence_length;
     for (int64_t token = 0; token < embedding->ids.rows; token++) {
         const float *gradient = row_of(embedding->output.gradient, token);
-        int64_t word = word_of(embedding, token), position = token % embedding->sequence_length;
-        if (tensor_present(embedding->words.gradient) && word >= 0 && word % OWNERS == owner)
-            add_scaled(row_of(embedding->words.gradient, word), gradient, hidden, embedding->scale);
-        if (tensor_present(embedding->positions.gradient) && position % OWNERS == owner)
-            add_floats(row_of(embedding->positions.gradient, position), gradient, hidden);
+        int64_t word = word_of(embedding, token);
+        if (tensor_present(words) && is_among(word, classes))
+            add_scaled(row_of(words, word), gradient, hidden, embedding->scale);
+        if (tensor_present(positions) && is_among(token % length, classes))
+            add_floats(row_of(positions, token % length), gradient, hidden);
     }
 }
 
 void KERNEL(embedding_backward)(Backend *backend, const Embedding *embedding) {
-    run_tasks(backend, OWNERS, scatter_to_own_rows, embedding);
+    Items classes = {ROW_CLASSES, 1, 2 * tensor_elements(embedding->output.gradient) / ROW_CLASSES};
+    run_ranges(backend, classes, scatter_to_own_rows, embedding);
 }

@@ -8,7 +8,7 @@ typedef struct {
     const HeadNormParameters *parameters;
     int64_t first_vector, width;
     float count;                    // of the elements that are normalized together
-    float *weight_sums, *bias_sums; // [tasks, width]
+    float *weight_sums, *bias_sums; // partial sums, of that width
 } Part;
 
 typedef struct {
@@ -26,7 +26,7 @@ static bool shares_parameters(const HeadNorm *operation) {
 static Part carve_part(const HeadNorm *operation, bool is_key, float **scratch) {
     const Heads *qkv = &operation->qkv;
     int64_t width = (is_key ? qkv->key_heads : qkv->heads) * qkv->head_size;
-    int64_t partial = row_tasks(operation->output) * width;
+    int64_t partial = partial_sum_rows(operation->output) * width;
     Part part = {.parameters = is_key ? &operation->key : &operation->query,
                  .first_vector = is_key ? qkv->heads : 0,
                  .width = width,
@@ -44,7 +44,7 @@ static Work lay_out(Backend *backend, const HeadNorm *operation) {
     work.sums = (Tensor){.dtype = DTYPE_F32,
                          .rows = operation->output.rows,
                          .columns = 2 * (operation->across_heads ? 2 : work.vectors)};
-    int64_t partial = row_tasks(operation->output) * work.vectors * work.size;
+    int64_t partial = partial_sum_rows(operation->output) * work.vectors * work.size;
     float *scratch = scratch_claim(backend, tensor_elements(work.sums) + 2 * partial, 0).shared;
     work.sums.address = (uintptr_t)scratch;
     scratch += tensor_elements(work.sums);
@@ -76,10 +76,9 @@ static Affine affine_of(const Work *work, int64_t vector) {
                     .first = by_head ? (vector - part->first_vector) * work->size : 0};
 }
 
-static void sum_inputs(const void *context, int64_t task, int thread) {
+static void sum_inputs(const void *context, Range rows, int thread) {
     (void)thread;
     const Work *work = context;
-    Range rows = task_rows(work->sums, task);
     clear_floats(row_of(work->sums, rows.first), rows.count * work->sums.columns);
     for (int64_t token = rows.first; token < rows.end; token++) {
         for (int64_t vector = 0; vector < work->vectors; vector++) {
@@ -94,12 +93,11 @@ static void sum_inputs(const void *context, int64_t task, int thread) {
     }
 }
 
-static void write_outputs(const void *context, int64_t task, int thread) {
+static void write_outputs(const void *context, Range rows, int thread) {
     (void)thread;
     const Work *work = context;
     const HeadNorm *operation = work->operation;
     Tensor input = operation->qkv.packed.value;
-    Range rows = task_rows(input, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         memcpy(row_of(operation->output, token), row_of(input, token),
                input.columns * sizeof(float));
@@ -119,14 +117,14 @@ static void write_outputs(const void *context, int64_t task, int thread) {
 }
 
 // Leaves the gradient of the normalized values in place of the output's.
-static void sum_gradient(const Work *work, int64_t task, int64_t token, int64_t vector) {
+static void sum_gradient(const Work *work, int64_t token, int64_t vector) {
     const HeadNorm *operation = work->operation;
     const float *input = vector_in(work, operation->qkv.packed.value, token, vector);
     const float *statistics = row_of(operation->statistics, token) + 2 * vector;
     float *gradients = vector_in(work, operation->qkv.packed.gradient, token, vector);
     const Part *part = part_of(work, vector);
     Affine affine = affine_of(work, vector);
-    int64_t first = task * part->width + (vector - part->first_vector) * work->size;
+    int64_t first = token / ROWS_PER_SUM * part->width + (vector - part->first_vector) * work->size;
     Vector total = splat(0), correlation = splat(0);
     for (int64_t i = 0; i < work->size; i += LANES) {
         int64_t left = work->size - i;
@@ -144,25 +142,24 @@ static void sum_gradient(const Work *work, int64_t task, int64_t token, int64_t 
     sums[1] += sum_lanes(correlation);
 }
 
-static void sum_gradients(const void *context, int64_t task, int thread) {
+static void sum_gradients(const void *context, Range rows, int thread) {
     (void)thread;
     const Work *work = context;
-    Range rows = task_rows(work->sums, task);
     clear_floats(row_of(work->sums, rows.first), rows.count * work->sums.columns);
-    for (const Part *part = work->parts; part < work->parts + 2; part++) {
-        clear_floats(part->weight_sums + task * part->width, part->width);
-        clear_floats(part->bias_sums + task * part->width, part->width);
-    }
-    for (int64_t token = rows.first; token < rows.end; token++)
+    for (int64_t token = rows.first; token < rows.end; token++) {
+        for (const Part *part = work->parts; part < work->parts + 2; part++) {
+            open_partial_sums(part->weight_sums, token, part->width);
+            open_partial_sums(part->bias_sums, token, part->width);
+        }
         for (int64_t vector = 0; vector < work->vectors; vector++)
-            sum_gradient(work, task, token, vector);
+            sum_gradient(work, token, vector);
+    }
 }
 
-static void write_gradients(const void *context, int64_t task, int thread) {
+static void write_gradients(const void *context, Range rows, int thread) {
     (void)thread;
     const Work *work = context;
     const HeadNorm *operation = work->operation;
-    Range rows = task_rows(work->sums, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         for (int64_t vector = 0; vector < work->vectors; vector++) {
             const float *input = vector_in(work, operation->qkv.packed.value, token, vector);
@@ -183,12 +180,13 @@ static void write_gradients(const void *context, int64_t task, int thread) {
     }
 }
 
-static void sum_then_write(Backend *backend, const Work *work, TaskFunction *sum,
-                           TaskFunction *write) {
-    run_tasks(backend, row_tasks(work->sums), sum, work);
+static void sum_then_write(Backend *backend, const Work *work, RangeFunction *sum,
+                           RangeFunction *write) {
+    Items rows = row_groups_of(work->operation->output);
+    run_ranges(backend, rows, sum, work);
     if (work->operation->across_heads && work->operation->ranks > 1)
         work->operation->all_reduce(work->operation->context, work->sums);
-    run_tasks(backend, row_tasks(work->sums), write, work);
+    run_ranges(backend, rows, write, work);
 }
 
 void KERNEL(head_norm_forward)(Backend *backend, const HeadNorm *operation) {
@@ -199,12 +197,14 @@ void KERNEL(head_norm_forward)(Backend *backend, const HeadNorm *operation) {
 void KERNEL(head_norm_backward)(Backend *backend, const HeadNorm *operation) {
     Work work = lay_out(backend, operation);
     sum_then_write(backend, &work, sum_gradients, write_gradients);
-    int64_t tasks = row_tasks(work.sums);
-    for (int i = 0; i < (shares_parameters(operation) ? 1 : 2); i++) {
+    int64_t groups = partial_sum_rows(work.sums);
+    ColumnSums sums[4];
+    for (int i = 0; i < 2; i++) {
         const Part *part = &work.parts[i];
-        add_parameter_sums(backend, part->parameters->weight.gradient, part->weight_sums, tasks,
-                           part->width);
-        add_parameter_sums(backend, part->parameters->bias.gradient, part->bias_sums, tasks,
-                           part->width);
+        sums[2 * i] = parameter_sums(part->parameters->weight.gradient, part->weight_sums, groups,
+                                     part->width);
+        sums[2 * i + 1] =
+            parameter_sums(part->parameters->bias.gradient, part->bias_sums, groups, part->width);
     }
+    add_several_column_sums(backend, sums, shares_parameters(operation) ? 2 : 4);
 }

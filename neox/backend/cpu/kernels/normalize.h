@@ -3,6 +3,7 @@
 #define NEOX_BACKEND_CPU_KERNELS_NORMALIZE_H
 
 #include "backend/cpu/kernels/column_sums.h"
+#include "backend/cpu/kernels/stream.h"
 #include "backend/normalizer.h"
 
 // What follows normalizing: x * (weight + weight_offset) + bias, from the parameters' column
@@ -29,17 +30,14 @@ static inline void write_normalized(float *output, const float *input, int64_t w
         Vector value = (load_some(input + i, left) - mean) * scale * weight_at(&affine, i, left);
         if (tensor_present(affine.bias))
             value += load_some(floats(affine.bias) + affine.first + i, left);
-        store_some(output + i, value, left);
+        store_streaming(output + i, value, left);
     }
 }
 
-// As add_column_sums, for partial sums of `width` columns, which a shorter gradient takes in runs.
-static inline void add_parameter_sums(Backend *backend, Tensor gradient, const float *sums,
-                                      int64_t rows, int64_t width) {
-    int64_t elements = tensor_elements(gradient);
-    if (elements > 0)
-        add_column_sums(backend, tensor_view(gradient, 0, 1, elements), sums,
-                        rows * width / elements);
+// For partial sums of `width` columns, which a shorter gradient takes in runs.
+static inline ColumnSums parameter_sums(Tensor gradient, const float *sums, int64_t rows,
+                                        int64_t width) {
+    return (ColumnSums){gradient, sums, rows * width / max_i64(1, tensor_elements(gradient))};
 }
 
 #endif

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/ranges.h"
 
 // A counting sort. Each offset serves as its expert's cursor, one place to the right of its own.
 static void sort_task(const void *context, int64_t task, int thread) {
@@ -31,11 +32,10 @@ static float *placed_row(Tensor rows, Tensor places, int64_t token, int64_t j) {
     return row_of(rows, ((const int32_t *)places.address)[token * places.columns + j]);
 }
 
-static void permute_rows(const void *context, int64_t task, int thread) {
+static void permute_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const Permute *operation = context;
     Tensor tokens = operation->tokens.value;
-    Range rows = task_rows(tokens, task);
     for (int64_t token = rows.first; token < rows.end; token++)
         for (int64_t j = 0; j < operation->places.columns; j++)
             memcpy(placed_row(operation->rows.value, operation->places, token, j),
@@ -43,14 +43,13 @@ static void permute_rows(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(permute_forward)(Backend *backend, const Permute *operation) {
-    run_tasks(backend, row_tasks(operation->places), permute_rows, operation);
+    run_ranges(backend, rows_of(operation->tokens.value), permute_rows, operation);
 }
 
-static void permute_rows_backward(const void *context, int64_t task, int thread) {
+static void permute_rows_backward(const void *context, Range rows, int thread) {
     (void)thread;
     const Permute *operation = context;
     Tensor tokens = operation->tokens.gradient;
-    Range rows = task_rows(tokens, task);
     for (int64_t token = rows.first; token < rows.end; token++)
         for (int64_t j = 0; j < operation->places.columns; j++)
             add_floats(row_of(tokens, token),
@@ -59,7 +58,7 @@ static void permute_rows_backward(const void *context, int64_t task, int thread)
 }
 
 void KERNEL(permute_backward)(Backend *backend, const Permute *operation) {
-    run_tasks(backend, row_tasks(operation->places), permute_rows_backward, operation);
+    run_ranges(backend, rows_of(operation->tokens.gradient), permute_rows_backward, operation);
 }
 
 ALWAYS_INLINE void scale_row(float *to, const float *from, float scale, int64_t width, bool adds) {
@@ -74,11 +73,10 @@ static float shared_weight(const Combine *operation, int64_t token) {
     return tensor_present(gate) ? 1 / (1 + expf(-floats(gate)[token])) : 1;
 }
 
-static void combine_rows(const void *context, int64_t task, int thread) {
+static void combine_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const Combine *operation = context;
     int64_t width = operation->output.value.columns;
-    Range rows = task_rows(operation->places, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         float *output = row_of(operation->output.value, token);
         for (int64_t j = 0; j < operation->places.columns; j++)
@@ -91,14 +89,13 @@ static void combine_rows(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(combine_forward)(Backend *backend, const Combine *operation) {
-    run_tasks(backend, row_tasks(operation->places), combine_rows, operation);
+    run_ranges(backend, rows_of(operation->output.value), combine_rows, operation);
 }
 
-static void combine_rows_backward(const void *context, int64_t task, int thread) {
+static void combine_rows_backward(const void *context, Range rows, int thread) {
     (void)thread;
     const Combine *operation = context;
     int64_t width = operation->output.gradient.columns;
-    Range rows = task_rows(operation->places, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         const float *gradient = row_of(operation->output.gradient, token);
         for (int64_t j = 0; j < operation->places.columns; j++) {
@@ -119,5 +116,5 @@ static void combine_rows_backward(const void *context, int64_t task, int thread)
 }
 
 void KERNEL(combine_backward)(Backend *backend, const Combine *operation) {
-    run_tasks(backend, row_tasks(operation->places), combine_rows_backward, operation);
+    run_ranges(backend, rows_of(operation->output.gradient), combine_rows_backward, operation);
 }

@@ -3,15 +3,16 @@
 
 #include "backend/cpu/kernels/dropout.h"
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/ranges.h"
 
 enum {
-    MAX_TOP_K = 32
+    MAX_TOP_K = 32,
+    LOGIT_COST = 32, // its exponential takes as long as passing over so many floats
 };
 
-static void jitter_rows(const void *context, int64_t task, int thread) {
+static void jitter_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const Jitter *operation = context;
-    Range rows = task_rows(operation->input, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         uint64_t key = dropout_row_key(&operation->noise, row);
         const float *input = row_of(operation->input, row);
@@ -22,7 +23,7 @@ static void jitter_rows(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(jitter)(Backend *backend, const Jitter *operation) {
-    run_tasks(backend, row_tasks(operation->input), jitter_rows, operation);
+    run_ranges(backend, rows_of(operation->input), jitter_rows, operation);
 }
 
 static bool is_counted(Tensor mask, int64_t token) {
@@ -89,6 +90,10 @@ static int32_t *choices_of(const Route *operation, int64_t token) {
     return (int32_t *)operation->choices.address + token * operation->choices.columns;
 }
 
+static Items tokens_of(const Route *operation) {
+    return (Items){operation->choices.rows, 1, LOGIT_COST * operation->logits.value.columns};
+}
+
 static float sigmoid(float x) {
     return 1 / (1 + expf(-x));
 }
@@ -128,11 +133,10 @@ typedef struct {
     Scratch scratch;
 } RouteWork;
 
-static void route_rows(const void *context, int64_t task, int thread) {
+static void route_rows(const void *context, Range rows, int thread) {
     const Route *operation = ((const RouteWork *)context)->operation;
     float *probabilities = thread_workspace(((const RouteWork *)context)->scratch, thread);
     int64_t experts = operation->logits.value.columns, top_k = operation->choices.columns;
-    Range rows = task_rows(operation->choices, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         const float *logits = row_of(operation->logits.value, token);
         float *weights = row_of(operation->weights.value, token);
@@ -183,8 +187,8 @@ static void add_to_totals(const void *context, int64_t expert, int thread) {
 
 void KERNEL(route_forward)(Backend *backend, const Route *operation) {
     int64_t experts = operation->logits.value.columns;
-    run_tasks(backend, row_tasks(operation->choices), route_rows,
-              &(RouteWork){operation, scratch_claim(backend, 0, experts)});
+    run_ranges(backend, tokens_of(operation), route_rows,
+               &(RouteWork){operation, scratch_claim(backend, 0, experts)});
     if (tensor_present(operation->totals))
         run_tasks(backend, experts + 1, add_to_totals, operation);
 }
@@ -215,14 +219,13 @@ static void route_token_backward(const Route *operation, int64_t token) {
     }
 }
 
-static void route_rows_backward(const void *context, int64_t task, int thread) {
+static void route_rows_backward(const void *context, Range rows, int thread) {
     (void)thread;
     const Route *operation = context;
-    Range rows = task_rows(operation->choices, task);
     for (int64_t token = rows.first; token < rows.end; token++)
         route_token_backward(operation, token);
 }
 
 void KERNEL(route_backward)(Backend *backend, const Route *operation) {
-    run_tasks(backend, row_tasks(operation->choices), route_rows_backward, operation);
+    run_ranges(backend, tokens_of(operation), route_rows_backward, operation);
 }

@@ -2,7 +2,7 @@
 // a time: it unpacks the chunk's rows, runs along its tokens with a few states in registers, and
 // then writes the rows of the results. So all between stays in the nearest caches.
 #include "backend/cpu/kernels/column_sums.h"
-#include "backend/cpu/kernels/mamba/curves.h"
+#include "backend/cpu/kernels/curves.h"
 #include "backend/recurrence.h"
 
 enum {
@@ -355,12 +355,11 @@ static void backward_task(const void *context, int64_t task, int thread) {
     }
 }
 
-static void add_bands(const void *context, int64_t task, int thread) {
+static void add_bands(const void *context, Range rows, int thread) {
     (void)thread;
     const Job *job = context;
     Tensor gradient = job->op->selection.gradient;
     int64_t width = 2 * job->op->log_rates.value.columns;
-    Range rows = task_rows(gradient, task);
     for (int64_t row = rows.first; row < rows.end; row++) {
         float *total = row_of(gradient, row) + scan_selection_column(job->op);
         clear_floats(total, width);
@@ -381,9 +380,9 @@ void KERNEL(selective_scan_backward)(Backend *backend, const SelectiveScan *oper
     job.bias_sums = job.rate_sums + samples * rates;
     job.skip_sums = job.bias_sums + samples * input.columns;
     run_tasks(backend, samples * job.bands, backward_task, &job);
-    run_tasks(backend, row_tasks(input), add_bands, &job);
-    add_column_sums(backend, tensor_view(operation->log_rates.gradient, 0, 1, rates), job.rate_sums,
-                    samples);
-    add_column_sums(backend, operation->step_bias.gradient, job.bias_sums, samples);
-    add_column_sums(backend, operation->skip.gradient, job.skip_sums, samples);
+    run_ranges(backend, (Items){input.rows, 1, terms / input.rows}, add_bands, &job);
+    const ColumnSums sums[] = {{operation->log_rates.gradient, job.rate_sums, samples},
+                               {operation->step_bias.gradient, job.bias_sums, samples},
+                               {operation->skip.gradient, job.skip_sums, samples}};
+    add_several_column_sums(backend, sums, COUNT_OF(sums));
 }
