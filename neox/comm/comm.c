@@ -14,7 +14,7 @@ static const struct {
 } groups[GROUP_COUNT] = {
     [GROUP_WORLD] = {"world", "the sum of the loss"},
     [GROUP_TENSOR] = {"tensor", "its tensor-parallel group"},
-    [GROUP_PIPELINE] = {"pipeline", "the other stages of its pipeline"},
+    [GROUP_PIPELINE] = {"pipeline", "a transfer between pipeline stages"},
     [GROUP_DATA] = {"data", "its data-parallel group"},
     [GROUP_SHARDS] = {"shards", "gradients or weights from its data-parallel group"},
     [GROUP_REPLICAS] = {"copies", "gradients from the other shard groups"},
@@ -152,11 +152,13 @@ Ticket comm_start_brief(const Comm *comm, Collective collective) {
     return 0;
 }
 
-// The host itself waits only on a CPU, where every ticket is data parallelism's.
+// The host itself waits only on a CPU, where every ticket is data parallelism's, or else every
+// one the pipeline's.
 void comm_wait(const Comm *comm, Ticket ticket) {
     if (!ticket)
         return;
-    wait_on(comm, GROUP_SHARDS, groups[GROUP_SHARDS].purpose);
+    GroupKind kind = comm_is_whole_stage(comm) ? GROUP_PIPELINE : GROUP_SHARDS;
+    wait_on(comm, kind, groups[kind].purpose);
     timings_enter_collective(comm->backend, "wait", NULL, 0);
     comm->transport->wait(comm->transport, ticket);
     end_collective(comm);
@@ -173,7 +175,7 @@ static void wait_for_transfers(const Comm *comm, GroupKind kind, const Transfer 
     int first = transfers[0].peer, other = first;
     for (int i = 0; i < count; i++)
         other = transfers[i].peer == first ? other : transfers[i].peer;
-    watchdog_begin_wait("a transfer between pipeline stages",
+    watchdog_begin_wait(groups[kind].purpose,
                         (Ranks){pipeline.color + first * pipeline.stride,
                                 (other - first) * pipeline.stride, 1 + (other != first)});
 }
@@ -242,6 +244,8 @@ static void make_way_for_vote(const Comm *comm) {
 }
 
 bool comm_any_in_stage(const Comm *comm, bool vote) {
+    if (comm_is_whole_stage(comm))
+        return vote;
     make_way_for_vote(comm);
     return job_any_in_part(vote);
 }

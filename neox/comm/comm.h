@@ -58,6 +58,10 @@ static inline bool comm_leads_stage(const Comm *comm) {
     return comm->groups[GROUP_TENSOR].rank == 0 && comm->groups[GROUP_CONTEXT].rank == 0;
 }
 
+static inline bool comm_is_whole_stage(const Comm *comm) {
+    return comm->groups[GROUP_WORLD].size == comm->groups[GROUP_PIPELINE].size;
+}
+
 // Collective: connects this rank's groups.
 bool comm_connect(Comm *comm, Error *error);
 void comm_close(Comm *comm); // harmless on {0}
@@ -103,8 +107,14 @@ typedef struct {
 
 // All at once. A send ends only when it is received; between two ranks they are matched in order.
 // Empty ones are passed over, and those from a rank to itself, which must be of floats, are copies.
-// Like a brief collective, they go on in the background only on a GPU.
+// Like a brief collective, they go on in the background on a GPU.
 Ticket comm_start_exchange(const Comm *comm, GroupKind group, const Transfer *transfers, int count);
+
+// On a CPU only those between pipeline stages do, and only if a stage is one rank. The collectives
+// and votes of a larger stage would wait behind them.
+static inline bool comm_overlaps_transfers(const Comm *comm) {
+    return comm->backend->is_gpu || comm_is_whole_stage(comm);
+}
 
 // Collective: rank r's share p of `sent` becomes rank p's share r of `received`.
 Ticket comm_start_all_to_all(const Comm *comm, GroupKind group, Tensor received, Tensor sent);

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/memory.h"
 #include "base/span.h"
@@ -13,7 +14,21 @@ enum {
     PIECE_BYTES = 1 << 20, // bounds MPI's buffers and counts, and stays in cache
     QUEUE_LENGTH = 256,
     LARGE_COUNT = 1 << 20,
+    SHORTEST_NAP = 100 * 1000, // nanoseconds
+    LONGEST_NAP = 8 * 1000 * 1000,
 };
+
+enum {
+    TAG_TENSOR,
+    TAG_READY, // an empty message: its sender has posted its side of a transfer
+};
+
+// For the thread: a collective, or else transfers between pipeline stages, which it frees.
+typedef struct {
+    Collective collective;
+    Transfer *transfers;
+    int count;
+} Task;
 
 typedef struct {
     Transport transport;
@@ -21,12 +36,13 @@ typedef struct {
     MPI_Comm communicators[GROUP_COUNT];
     MPI_Op sum_bfloat16, sum_float16;
     void *incoming; // one piece
+    bool overlaps_transfers;
 
     pthread_t thread;
     pthread_mutex_t lock; // guards the rest
     pthread_cond_t changed;
-    Collective queue[QUEUE_LENGTH];
-    Ticket started, finished;
+    Task queue[QUEUE_LENGTH];
+    Ticket started, finished, awaited;
     bool closing;
 } Mpi;
 
@@ -95,9 +111,10 @@ static void pass_round_ring(Mpi *mpi, const Collective *collective) {
         for (int hop = 1; hop < group.size; hop++) {
             int received = (sent + group.size - 1) % group.size;
             void *destination = element(whole, received * share + first);
-            MPI_Sendrecv(element(whole, sent * share + first), count, type_of(whole), next, 0,
-                         adding ? mpi->incoming : destination, count, type_of(whole), previous, 0,
-                         mpi->communicators[collective->group], MPI_STATUS_IGNORE);
+            MPI_Sendrecv(element(whole, sent * share + first), count, type_of(whole), next,
+                         TAG_TENSOR, adding ? mpi->incoming : destination, count, type_of(whole),
+                         previous, TAG_TENSOR, mpi->communicators[collective->group],
+                         MPI_STATUS_IGNORE);
             if (adding)
                 MPI_Reduce_local(mpi->incoming, destination, count, type_of(whole),
                                  sum_of(mpi, whole));
@@ -117,6 +134,73 @@ static void perform(Mpi *mpi, const Collective *collective) {
     (collective->kind == ALL_REDUCE ? all_reduce : pass_round_ring)(mpi, collective);
 }
 
+// Sends are synchronous even when they are small, so that a schedule that could deadlock always
+// does.
+static void post(Transfer transfer, MPI_Comm communicator, MPI_Request *request) {
+    // Counts are ints, which a whole tensor's elements could overflow.
+    Tensor tensor = transfer.tensor;
+    int64_t elements = tensor_elements(tensor);
+    MPI_Datatype parts[2] = {MPI_DATATYPE_NULL, type_of(tensor)}, whole;
+    MPI_Type_contiguous(LARGE_COUNT, type_of(tensor), &parts[0]);
+    int lengths[2] = {(int)(elements / LARGE_COUNT), (int)(elements % LARGE_COUNT)};
+    MPI_Aint offsets[2] = {0, (elements - lengths[1]) * dtype_size(tensor.dtype)};
+    MPI_Type_create_struct(2, lengths, offsets, parts, &whole);
+    MPI_Type_commit(&whole);
+    if (transfer.is_send)
+        MPI_Issend(element(tensor, 0), 1, whole, transfer.peer, TAG_TENSOR, communicator, request);
+    else
+        MPI_Irecv(element(tensor, 0), 1, whole, transfer.peer, TAG_TENSOR, communicator, request);
+    MPI_Type_free(&whole);
+    MPI_Type_free(&parts[0]);
+}
+
+static bool is_complete(MPI_Request *request) {
+    int complete;
+    MPI_Test(request, &complete, MPI_STATUS_IGNORE);
+    return complete;
+}
+
+// False, at once, if the rank has nothing to do but wait for the thread.
+static bool nap(Mpi *mpi, long nanoseconds) {
+    const long second = 1000L * 1000 * 1000;
+    struct timespec end;
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    end = (struct timespec){end.tv_sec + (end.tv_nsec + nanoseconds) / second,
+                            (end.tv_nsec + nanoseconds) % second};
+    pthread_mutex_lock(&mpi->lock);
+    bool is_awaited = mpi->awaited > mpi->finished;
+    if (!is_awaited)
+        pthread_cond_clockwait(&mpi->changed, &mpi->lock, CLOCK_MONOTONIC, &end);
+    pthread_mutex_unlock(&mpi->lock);
+    return !is_awaited;
+}
+
+// The other stage may be a whole pass away, and MPI would spin until then, on a core that is
+// computing. So the thread naps, except while a transfer has both of its sides.
+static void transfer_in_background(Mpi *mpi, const Transfer *transfers, int count) {
+    MPI_Comm communicator = mpi->communicators[GROUP_PIPELINE];
+    MPI_Request *tensors = memory_new(count, 3 * sizeof(MPI_Request));
+    MPI_Request *peers_ready = tensors + count, *own_ready = peers_ready + count;
+    for (int i = 0; i < count; i++) {
+        post(transfers[i], communicator, &tensors[i]);
+        MPI_Irecv(NULL, 0, MPI_BYTE, transfers[i].peer, TAG_READY, communicator, &peers_ready[i]);
+        MPI_Isend(NULL, 0, MPI_BYTE, transfers[i].peer, TAG_READY, communicator, &own_ready[i]);
+    }
+    for (long length = SHORTEST_NAP;;) {
+        int met = 0, moving = 0;
+        for (int i = 0; i < count; i++) {
+            bool has_peer = is_complete(&peers_ready[i]);
+            met += has_peer;
+            moving += has_peer && !is_complete(&tensors[i]);
+        }
+        if (met == count || (!moving && !nap(mpi, length)))
+            break;
+        length = moving ? length : min_i64(length + length / 4, LONGEST_NAP);
+    }
+    MPI_Waitall(3 * count, tensors, MPI_STATUSES_IGNORE);
+    free(tensors);
+}
+
 static void *serve(void *context) {
     Mpi *mpi = context;
     pthread_mutex_lock(&mpi->lock);
@@ -125,9 +209,13 @@ static void *serve(void *context) {
             pthread_cond_wait(&mpi->changed, &mpi->lock);
             continue;
         }
-        Collective collective = mpi->queue[mpi->finished % QUEUE_LENGTH];
+        Task task = mpi->queue[mpi->finished % QUEUE_LENGTH];
         pthread_mutex_unlock(&mpi->lock);
-        perform(mpi, &collective);
+        if (task.transfers)
+            transfer_in_background(mpi, task.transfers, task.count);
+        else
+            perform(mpi, &task.collective);
+        free(task.transfers);
         pthread_mutex_lock(&mpi->lock);
         mpi->finished++;
         pthread_cond_broadcast(&mpi->changed);
@@ -139,19 +227,25 @@ static void *serve(void *context) {
 static void wait_for(Transport *transport, Ticket ticket) {
     Mpi *mpi = (Mpi *)transport;
     pthread_mutex_lock(&mpi->lock);
+    mpi->awaited = ticket;
+    if (mpi->finished < ticket)
+        pthread_cond_broadcast(&mpi->changed);
     while (mpi->finished < ticket)
         pthread_cond_wait(&mpi->changed, &mpi->lock);
     pthread_mutex_unlock(&mpi->lock);
 }
 
-static Ticket start(Transport *transport, const Collective *collective) {
-    Mpi *mpi = (Mpi *)transport;
-    wait_for(transport, mpi->started - QUEUE_LENGTH + 1);
+static Ticket enqueue(Mpi *mpi, Task task) {
+    wait_for(&mpi->transport, mpi->started - QUEUE_LENGTH + 1);
     pthread_mutex_lock(&mpi->lock);
-    mpi->queue[mpi->started++ % QUEUE_LENGTH] = *collective;
+    mpi->queue[mpi->started++ % QUEUE_LENGTH] = task;
     pthread_cond_broadcast(&mpi->changed);
     pthread_mutex_unlock(&mpi->lock);
     return mpi->started;
+}
+
+static Ticket start(Transport *transport, const Collective *collective) {
+    return enqueue((Mpi *)transport, (Task){*collective});
 }
 
 static void run(Transport *transport, const Collective *collective) {
@@ -160,33 +254,18 @@ static void run(Transport *transport, const Collective *collective) {
     perform(mpi, collective);
 }
 
-// Sends are synchronous even when they are small, so that a schedule that could deadlock always
-// does.
 static Ticket exchange(Transport *transport, GroupKind group, const Transfer *transfers,
                        int count) {
     Mpi *mpi = (Mpi *)transport;
-    wait_for(transport, mpi->started);
-    MPI_Comm communicator = mpi->communicators[group];
-    MPI_Request *requests = memory_new(count, sizeof(MPI_Request));
-    for (int i = 0; i < count; i++) {
-        // Counts are ints, which a whole tensor's elements could overflow.
-        Tensor tensor = transfers[i].tensor;
-        int64_t elements = tensor_elements(tensor);
-        MPI_Datatype parts[2] = {MPI_DATATYPE_NULL, type_of(tensor)}, whole;
-        MPI_Type_contiguous(LARGE_COUNT, type_of(tensor), &parts[0]);
-        int lengths[2] = {(int)(elements / LARGE_COUNT), (int)(elements % LARGE_COUNT)};
-        MPI_Aint offsets[2] = {0, (elements - lengths[1]) * dtype_size(tensor.dtype)};
-        MPI_Type_create_struct(2, lengths, offsets, parts, &whole);
-        MPI_Type_commit(&whole);
-        if (transfers[i].is_send)
-            MPI_Issend(element(tensor, 0), 1, whole, transfers[i].peer, 0, communicator,
-                       &requests[i]);
-        else
-            MPI_Irecv(element(tensor, 0), 1, whole, transfers[i].peer, 0, communicator,
-                      &requests[i]);
-        MPI_Type_free(&whole);
-        MPI_Type_free(&parts[0]);
+    if (group == GROUP_PIPELINE && mpi->overlaps_transfers) {
+        Transfer *copy = memory_new(count, sizeof *copy);
+        memcpy(copy, transfers, count * sizeof *copy);
+        return enqueue(mpi, (Task){.transfers = copy, .count = count});
     }
+    wait_for(transport, mpi->started);
+    MPI_Request *requests = memory_new(count, sizeof(MPI_Request));
+    for (int i = 0; i < count; i++)
+        post(transfers[i], mpi->communicators[group], &requests[i]);
     MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
     free(requests);
     return 0;
@@ -219,6 +298,7 @@ Transport *mpi_transport_create(const Comm *comm, Error *error) {
                   .exchange = exchange,
                   .destroy = destroy,
                   .leave_mpi = leave_mpi},
+                 .overlaps_transfers = comm_overlaps_transfers(comm),
                  .lock = PTHREAD_MUTEX_INITIALIZER,
                  .changed = PTHREAD_COND_INITIALIZER};
     for (int kind = 0; kind < GROUP_COUNT; kind++) {

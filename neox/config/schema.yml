@@ -412,6 +412,9 @@ groups:
     sequence_parallel: {kind: free, type: bool, default: false, help: Those ranks also divide the residual stream by token.}
     communication_data_type: {kind: training, type: Precision, default: fp32, help: "What data-parallel ranks reduce their gradients in; not fp8. 16 bits halve that traffic, and round every sum."}
     zero_optimization.stage: {kind: free, field: zero_stage, alias: zero_stage, type: int, default: 0, min: 0, max: 3, help: "What data-parallel ranks divide: from 1 the optimizer's state, from 2 gradients, at 3 weights."}
+    zero_optimization.max_live_gradients: {kind: free, field: max_live_gradients, type: int, default: 100000000, min: 0, max: 1e18, help: "From stage 2, a model that trains at most this many parameters keeps its whole gradient from one micro-batch to the next, and reduces it once a step."}
+    zero_optimization.stage3_max_live_parameters: {kind: free, field: max_live_parameters, type: int, default: 1000000000, min: 0, max: 1e18, help: "At stage 3, a model of at most this many parameters keeps its gathered weights from one micro-batch to the next, if memory allows."}
+    zero_optimization.stage3_max_reuse_distance: {kind: free, field: max_reuse_distance, type: int, default: 1000000000, min: 0, max: 1e18, help: "It keeps them only if a micro-batch reads at most this many, which is twice the model's."}
     zero_optimization.mics_shard_size: {kind: free, field: mics_shard_size, type: int, default: -1, min: -1, max: 65536, help: "Hybrid sharding: ZeRO divides within groups of this many data-parallel ranks. -1 is all of them."}
     zero_optimization.cpu_offload: {kind: free, field: cpu_offload, type: bool, default: false, help: Keep the optimizer's state in host memory instead of on the GPU.}
     zero_optimization.offload_optimizer.device: {kind: free, field: offload_device, type: OffloadDevice, default: none, help: cpu is another way to say cpu_offload.}
@@ -510,16 +513,14 @@ no_effect:
      optimizer.params.fused, optimizer.params.foreach, optimizer.params.capturable,
      optimizer.params.differentiable]
   They tune ZeRO 3, or DeepSpeed's own machinery:
-    [zero_optimization.stage3_prefetch_bucket_size, zero_optimization.stage3_max_live_parameters,
-     zero_optimization.stage3_max_reuse_distance, zero_optimization.stage3_param_persistence_threshold,
+    [zero_optimization.stage3_prefetch_bucket_size, zero_optimization.stage3_param_persistence_threshold,
      zero_optimization.stage3_model_persistence_threshold,
      zero_optimization.stage3_module_granularity_threshold,
      zero_optimization.stage3_use_all_reduce_for_fetch_params,
      zero_optimization.stage3_gather_16bit_weights_on_model_save,
      zero_optimization.stage3_gather_fp16_weights_on_model_save,
      zero_optimization.stage3_allgather_sequential, zero_optimization.allgather_sequential,
-     zero_optimization.prefetch_bucket_size, zero_optimization.max_live_parameters,
-     zero_optimization.max_reuse_distance, zero_optimization.param_persistence_threshold,
+     zero_optimization.prefetch_bucket_size, zero_optimization.param_persistence_threshold,
      zero_optimization.model_persistence_threshold, zero_optimization.module_granularity_threshold,
      zero_optimization.use_all_reduce_for_fetch_params, zero_optimization.compute_grad_norm,
      zero_optimization.retain_gpu_grad_partition_until_step, zero_optimization.parameter_alignment,
@@ -540,6 +541,8 @@ no_effect:
      zero_force_ds_cpu_optimizer, fp16.consecutive_hysteresis,
      bf16.immediate_grad_update, bf16.auto_cast, aio, pipeline, disable_allgather, memory_breakdown,
      seq_parallel_communication_data_type, deepspeed, deepspeed_activation_checkpointing, comet]
+  They work with stage3_ before their names:
+    [zero_optimization.max_live_parameters, zero_optimization.max_reuse_distance]
   Only the optimizer's state is offloaded, never the weights:
     [zero_optimization.offload_param, zero_optimization.cpu_offload_param]
   neox arranges and starts its ranks itself:

@@ -138,7 +138,7 @@ static ModelSettings settings_for(const Config *config, const Comm *comm, DType 
 
 // Everything but the optimizer, and nothing placed yet.
 static void assemble(Engine *engine, const Config *config, ModelSettings settings,
-                     int64_t micro_batches, int64_t zero_stage) {
+                     int64_t micro_batches) {
     const Comm *comm = settings.comm;
     *engine = (Engine){.config = config,
                        .comm = comm,
@@ -154,16 +154,15 @@ static void assemble(Engine *engine, const Config *config, ModelSettings setting
                            .micro_batches = (int)micro_batches,
                            .training = !settings.forward_only,
                            .zero_bubble = !settings.forward_only && config->parallel.zero_bubble,
-                           .overlapped = comm_overlaps_brief(comm)};
+                           .overlapped = comm_overlaps_transfers(comm),
+                           .eager = comm_overlaps_transfers(comm) && !comm->backend->is_gpu};
     executor_create(&engine->executor, &engine->zero, comm, shape);
     engine->executor.objective = &engine->objective;
     engine->executor.balance = &engine->balance;
     settings.shards = &engine->shards;
     settings.defers_weights = schedule_defers_weights(shape, pipeline.rank);
     engine->model = model_create(settings, engine->executor.slot_counts);
-    engine->zero = zero_create(&engine->model, zero_stage,
-                               dtype_of_precision(config->parallel.communication_data_type),
-                               config->parallel.layout_invariant);
+    engine->zero = zero_create(&engine->model, &engine->table, config);
 }
 
 int64_t engine_pass_length(const Engine *engine, int64_t longest) {
@@ -195,13 +194,20 @@ static void dry_run(Engine *engine) {
 
 void engine_create(Engine *engine, const Config *config, const Comm *comm, DType precision) {
     assemble(engine, config, settings_for(config, comm, precision),
-             config->training.gradient_accumulation_steps, config->parallel.zero_stage);
+             config->training.gradient_accumulation_steps);
     engine->optimizer = optimizer_create(&config->optimizer, &engine->zero,
                                          config->parallel.cpu_offload && comm->backend->is_gpu);
     place(engine, &engine->plan, &engine->host_plan);
     dry_run(engine);
     balance_settle(&engine->balance);
     engine_update(engine);
+    place_scratch(engine, &engine->plan);
+}
+
+void engine_release_weights(Engine *engine) {
+    engine->zero.has_live_weights = false;
+    engine->plan = engine->host_plan = memory_plan_dry();
+    place(engine, &engine->plan, &engine->host_plan);
     place_scratch(engine, &engine->plan);
 }
 
@@ -224,8 +230,7 @@ void engine_create_forward(Engine *engine, const Config *config, const Comm *com
         settings.sequence_parallel = false; // a pass may have fewer tokens than there are ranks
         settings.fp8 = (Fp8){0};            // its scales would tie a result to the rest of the pass
     }
-    // The lower stages divide only what is not there.
-    assemble(engine, config, settings, micro_batches, config->parallel.zero_stage == 3 ? 3 : 0);
+    assemble(engine, config, settings, micro_batches);
     place(engine, &engine->plan, &engine->host_plan);
     dry_run(engine);
     for (int64_t tokens = 1; tokens < limits.largest.tokens; tokens *= 2) {

@@ -71,6 +71,8 @@ static bool fail_to_fit(const Engine *engine, int64_t available, Error *error) {
         advise_on_cache(engine, &advice);
     else
         advise_on_activations(engine->config, &advice);
+    if (engine->zero.has_live_gradients)
+        text_printf(&advice, "\n  set zero_optimization.max_live_gradients: 0");
     char *parts = memory_plan_describe(&engine->plan);
     const char *each = job()->size > 1 ? " on this rank" : "";
     error_set(error, ERROR_INPUT,
@@ -84,13 +86,15 @@ static bool fail_to_fit(const Engine *engine, int64_t available, Error *error) {
 }
 
 // The ranks on one machine share its memory, and are taken to need about the same.
-bool fit_check(const Engine *engine, Error *error) {
+bool fit_check(Engine *engine, Error *error) {
     Backend *backend = engine->backend;
-    if (!comm_warm_up(engine->comm, error))
-        return false;
+    bool ok = comm_warm_up(engine->comm, error);
     int64_t available =
-        backend_available_bytes(backend) / (backend->is_gpu ? 1 : job()->local_size);
-    if (!backend_synchronize(backend, error)) // the dry run may have met a problem
+        ok ? backend_available_bytes(backend) / (backend->is_gpu ? 1 : job()->local_size) : 0;
+    if (engine->zero.has_live_weights &&
+        comm_any(engine->comm, fit_is_tight(&engine->plan, available)))
+        engine_release_weights(engine);
+    if (!ok || !backend_synchronize(backend, error)) // the dry run may have met a problem
         return false;
     heartbeat_note_memory(backend->is_gpu, available);
     if (engine->plan.total > available)

@@ -4,9 +4,15 @@
 
 #include "engine/engine.h"
 
-// Collective, though the answer is this rank's. Fails with what is needed, what is free once NCCL
-// has taken its share, and the keys that would make it fit.
-bool fit_check(const Engine *engine, Error *error);
+// Collective, though the answer is this rank's. If any rank has no room for ZeRO 3's live weights,
+// all release them. Fails with what is needed, what is free once NCCL has taken its share, and the
+// keys that would make it fit.
+bool fit_check(Engine *engine, Error *error);
+
+// Whether a plan with live weights leaves too little, under a tenth, of the memory that is free.
+static inline bool fit_is_tight(const MemoryPlan *plan, int64_t available) {
+    return plan->total > available - available / 10;
+}
 
 // What LoRA or NF4 could still do for a run that does not fit, or NULL.
 const char *fit_advise_adapters(const Config *config);

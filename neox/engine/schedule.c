@@ -43,7 +43,19 @@ static int64_t zero_bubble_tick(PipelineShape shape, Pass pass) {
     return input_half + (pass.backward ? 0 : 1 + (round >= stage));
 }
 
+static bool is_eager(PipelineShape shape) {
+    return shape.eager && shape.training && shape.chunks == 1 && shape.stages > 1 &&
+           shape.micro_batches > shape.stages;
+}
+
+// An eager pipeline keeps the clock of one with another stage, which does nothing, before its last.
+static int position_of(PipelineShape shape, int part) {
+    return part + (is_eager(shape) && part == shape.stages - 1);
+}
+
 static int64_t tick_of(PipelineShape shape, Pass pass) {
+    pass.part = position_of(shape, pass.part);
+    shape.stages += is_eager(shape);
     if (shape.zero_bubble && shape.training)
         return zero_bubble_tick(shape, pass);
     return shape.chunks > 1 ? interleaved_tick(shape, pass) : plain_tick(shape, pass);
@@ -56,14 +68,15 @@ enum {
     TIMES_IN_TICK
 };
 
-// An overlapped transfer starts as soon as its tensor is there, and one that blocks just before it
-// is needed. Interleaved stages then meet only between pairs, which take the same time everywhere
-// whatever a backward pass costs.
+// An overlapped transfer starts as soon as its tensor is there, though an eager one no more than a
+// tick before it is needed, which spares a slot. One that blocks starts just before it is needed.
+// Interleaved stages then meet only between pairs, which take the same time everywhere whatever a
+// backward pass costs.
 static int64_t time_of_input(PipelineShape shape, Pass pass) {
     int64_t tick = tick_of(shape, pass);
     if (shape.overlapped) {
         pass.part += pass.backward ? 1 : -1;
-        tick = tick_of(shape, pass) + 1;
+        tick = max_i64(tick_of(shape, pass) + 1, is_eager(shape) ? tick - 1 : 0);
     } else if (shape.chunks > 1) {
         tick = tick / 2 * 2;
     }
@@ -73,7 +86,7 @@ static int64_t time_of_input(PipelineShape shape, Pass pass) {
 // Stage s is s micro-batches behind with its weights. It has that many fewer in flight than the
 // first stage, and so comes to hold no more than the first.
 static int64_t time_of_weights(PipelineShape shape, Pass pass) {
-    pass.micro_batch += pass.part;
+    pass.micro_batch += position_of(shape, pass.part);
     return TIMES_IN_TICK * (tick_of(shape, pass) + 1) + TIME_OF_PASS;
 }
 

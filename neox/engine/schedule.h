@@ -6,6 +6,9 @@
 //
 // With `zero_bubble`, 1F1B becomes ZB-H1 (Qi et al., "Zero Bubble Pipeline Parallelism"): a stage
 // passes its gradient on before it makes those of its weights, which then fill its idle time.
+//
+// Either may be eager: every stage but the last then has one more micro-batch in flight. The last,
+// whose output layer makes it unlike the others, can so run a whole micro-batch ahead or behind.
 #ifndef NEOX_ENGINE_SCHEDULE_H
 #define NEOX_ENGINE_SCHEDULE_H
 
@@ -42,6 +45,7 @@ typedef struct {
     bool training;    // otherwise there is no backward pass
     bool zero_bubble; // needs one chunk
     bool overlapped;  // transfers go on beside the passes, and so should start early
+    bool eager;       // of use only if it is overlapped; it applies to training with one chunk
 } PipelineShape;
 
 // No stage waits for the first one's backward pass, so it gains nothing by dividing it.

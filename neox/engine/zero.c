@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "engine/device.h"
 
 enum {
     TENSOR_TERMS_PIECE = 1 << 16
@@ -26,19 +27,34 @@ static ZeroBucket bucket_create(const ZeroState *zero, const Bucket *bucket, int
     return result;
 }
 
-ZeroState zero_create(Model *model, int64_t stage, DType reduction_dtype, bool is_ordered) {
+// A micro-batch reads every weight twice, so no weight is reused at a greater distance than that.
+static bool may_keep_weights(const ParallelConfig *parallel, const ParameterTable *table) {
+    return table->elements <= parallel->max_live_parameters &&
+           2 * table->elements <= parallel->max_reuse_distance;
+}
+
+ZeroState zero_create(Model *model, const ParameterTable *table, const Config *config) {
+    const ParallelConfig *parallel = &config->parallel;
     const Shards *shards = model->settings.shards;
     const Group *groups = model->settings.comm->groups;
     bool learns = !model->settings.forward_only;
     bool reduces = learns && groups[GROUP_DATA_CONTEXT].size > 1;
-    ZeroState zero = {.shards = shards,
-                      .model = model,
-                      .stage = groups[GROUP_SHARDS].size > 1 ? (int)stage : 0,
-                      .is_ordered = learns && is_ordered,
-                      .reduction_dtype = reduces ? reduction_dtype : DTYPE_F32,
-                      .buckets = memory_new(shards->bucket_count, sizeof(ZeroBucket))};
+    bool accumulates = reduces && config->training.gradient_accumulation_steps > 1;
+    // Without gradients and an optimizer, the lower stages divide only what is not there.
+    int stage = learns || parallel->zero_stage == 3 ? (int)parallel->zero_stage : 0;
+    ZeroState zero = {
+        .shards = shards,
+        .model = model,
+        .stage = groups[GROUP_SHARDS].size > 1 ? stage : 0,
+        .is_ordered = learns && parallel->layout_invariant,
+        .has_live_gradients = accumulates && stage >= 2 && !parallel->layout_invariant &&
+                              table->trainable_elements <= parallel->max_live_gradients,
+        .has_live_weights = accumulates && stage == 3 && may_keep_weights(parallel, table),
+        .reduction_dtype =
+            reduces ? dtype_of_precision(parallel->communication_data_type) : DTYPE_F32,
+        .buckets = memory_new(shards->bucket_count, sizeof(ZeroBucket))};
     for (int64_t i = 0; i < shards->bucket_count; i++)
-        zero.buckets[i] = bucket_create(&zero, &shards->buckets[i], (int)stage);
+        zero.buckets[i] = bucket_create(&zero, &shards->buckets[i], stage);
     return zero;
 }
 
@@ -53,6 +69,10 @@ static DType weights_dtype(const ModelSettings *settings, BucketKind kind) {
     if (is_packed && settings->config->frozen_precision == FROZEN_PRECISION_NF4)
         return DTYPE_NF4;
     return is_packed && settings->precision == DTYPE_F32 ? DTYPE_BF16 : settings->precision;
+}
+
+static bool buffers_weights(const ZeroState *zero, const ZeroBucket *bucket) {
+    return bucket->stage >= 3 && !zero->has_live_weights;
 }
 
 static void place_buffer(ZeroState *zero, int index, MemoryPlan *plan) {
@@ -70,7 +90,7 @@ static void place_buffer(ZeroState *zero, int index, MemoryPlan *plan) {
     if (!user)
         return;
     BucketKind kind = user->bucket->kind;
-    if (user->stage >= 3)
+    if (buffers_weights(zero, user))
         buffer->weights = memory_plan_take(plan, MEMORY_WEIGHTS,
                                            weights_dtype(&zero->model->settings, kind), 1, extent);
     if (zero_buffers_gradient(zero, user))
@@ -169,7 +189,7 @@ static void start_gathering(ZeroState *zero, ZeroBucket *bucket) {
     if (bucket->is_gathered)
         return;
     ZeroBuffer *buffer = &zero->buffers[bucket->buffer];
-    if (bucket->stage >= 3 && buffer->has_weights)
+    if (buffers_weights(zero, bucket) && buffer->has_weights)
         buffer->has_weights->is_gathered = false;
     buffer->has_weights = bucket;
     bucket->is_gathered = true;
@@ -183,7 +203,7 @@ void zero_gather_weights(ZeroState *zero, LayerStep step, const LayerStep *next)
     bool in_use[BUFFER_COUNT] = {false};
     for (int i = 0; now.of[i]; i++) {
         start_gathering(zero, now.of[i]);
-        in_use[now.of[i]->buffer] = now.of[i]->stage >= 3;
+        in_use[now.of[i]->buffer] = buffers_weights(zero, now.of[i]);
     }
     for (int i = 0; later.of[i]; i++)
         if (!in_use[later.of[i]->buffer])
@@ -198,7 +218,7 @@ void zero_publish_weights(ZeroState *zero) {
     for (ZeroBucket *bucket = zero->buckets; bucket < zero->buckets + zero->shards->bucket_count;
          bucket++) {
         bucket->is_gathered = false;
-        if (bucket->stage == 1 && zero_has_gradient(zero, bucket) &&
+        if (bucket->stage >= 1 && zero_has_gradient(zero, bucket) &&
             !zero_buffers_gradient(zero, bucket))
             backend_clear(zero_comm(zero)->backend, bucket->whole.gradient);
     }

@@ -7,6 +7,9 @@
 // From stage 1, a bucket's weights are all-gathered while the layer before it computes, and at
 // every stage its gradient is reduced while the next one does.
 //
+// Passing through a buffer costs a collective for every micro-batch. A rank may instead keep the
+// whole gradients, or the whole weights, *live* through a step, and then moves them once.
+//
 // A frozen bucket has no gradient and no optimizer state, and so is divided only at stage 3.
 //
 // With hybrid sharding, that happens within each GROUP_SHARDS, and once a step the groups
@@ -51,9 +54,11 @@ enum {
 typedef struct {
     const Shards *shards;
     Model *model;
-    int stage;             // of all but the experts' buckets
-    bool is_ordered;       // see zero_gradients.h
-    DType reduction_dtype; // f32 if there is none
+    int stage;               // of all but the experts' buckets
+    bool is_ordered;         // see zero_gradients.h
+    bool has_live_gradients; // which changes the order of their sums, so the config alone decides
+    bool has_live_weights;   // which changes no bit; it may be cleared, before another zero_place
+    DType reduction_dtype;   // f32 if there is none
     ZeroBucket *buckets;
     ZeroBuffer buffers[BUFFER_COUNT];
     Tensor shared_gradient; // where the blocks add up the gradients of their copies of one tensor
@@ -61,8 +66,8 @@ typedef struct {
     Tensor head_gradient, tensor_terms;
 } ZeroState;
 
-// The model must outlive it. Data ranks reduce their gradients in `reduction_dtype`.
-ZeroState zero_create(Model *model, int64_t stage, DType reduction_dtype, bool is_ordered);
+// The model must outlive it.
+ZeroState zero_create(Model *model, const ParameterTable *table, const Config *config);
 void zero_free(ZeroState *zero);
 
 // Takes its tensors from the plan, and binds the model to them.
@@ -90,7 +95,7 @@ static inline bool zero_has_gradient(const ZeroState *zero, const ZeroBucket *bu
 
 // Whether each micro-batch's gradient is made in a buffer, and then added to the kept one.
 static inline bool zero_buffers_gradient(const ZeroState *zero, const ZeroBucket *bucket) {
-    return bucket->stage >= 2 || zero->is_ordered;
+    return (bucket->stage >= 2 && !zero->has_live_gradients) || zero->is_ordered;
 }
 
 // The share of the rank that is number `member` in the bucket's group.

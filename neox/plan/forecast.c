@@ -7,6 +7,7 @@
 #include "comm/counting_transport.h"
 #include "engine/device.h"
 #include "engine/engine.h"
+#include "engine/fit.h"
 #include "engine/preference/preferences.h"
 #include "engine/state.h"
 #include "model/flops.h"
@@ -208,13 +209,15 @@ int64_t forecast_overhead(const Config *config, bool is_gpu) {
     return CPU_OVERHEAD + (alone ? 0 : MPI_OVERHEAD) + 2 * batch_bytes;
 }
 
-Forecast forecast_run(const Config *config, const Cluster *cluster, int64_t limit) {
+// It stops if it finds that the run would release its live weights.
+static Forecast forecast_stages(const Config *config, const Cluster *cluster, int64_t limit) {
     Forecast forecast = {.overhead = forecast_overhead(config, cluster->is_gpu),
                          .bubble = bubble_of(config)};
     int64_t micro_batches = config->training.gradient_accumulation_steps;
     int stages = (int)parallel_stages(&config->parallel);
     Pace pace = {.once = -INFINITY};
-    for (int stage = 0, earlier = 0; stage < stages && forecast.peak_bytes <= limit; stage++) {
+    bool goes_on = true;
+    for (int stage = 0, earlier = 0; stage < stages && goes_on; stage++) {
         if (is_outdone(config, stage, earlier))
             continue;
         earlier = stage;
@@ -232,14 +235,28 @@ Forecast forecast_run(const Config *config, const Cluster *cluster, int64_t limi
         }
         forecast.offloaded_bytes =
             max_i64(forecast.offloaded_bytes, dry_run.engine.host_plan.bytes[MEMORY_OPTIMIZER]);
-        if (forecast.peak_bytes <= limit)
+        forecast.releases_weights = dry_run.engine.zero.has_live_weights && cluster->rank_bytes &&
+                                    fit_is_tight(&memory, cluster->rank_bytes - forecast.overhead);
+        goes_on = forecast.peak_bytes <= limit && !forecast.releases_weights;
+        if (goes_on)
             add_costs(&forecast, &pace, &dry_run, cluster, micro_batches);
         dry_run_close(&dry_run);
     }
-    if (forecast.peak_bytes > limit)
+    if (!goes_on)
         return forecast;
     double passes = (double)micro_batches * pace.each / (1 - forecast.bubble);
     forecast.seconds = passes + pace.once + cluster_exposed_seconds(pace.data, passes);
+    return forecast;
+}
+
+Forecast forecast_run(const Config *config, const Cluster *cluster, int64_t limit) {
+    Forecast forecast = forecast_stages(config, cluster, limit);
+    if (!forecast.releases_weights)
+        return forecast;
+    Config lean = *config;
+    lean.parallel.max_live_parameters = 0;
+    forecast = forecast_stages(&lean, cluster, limit);
+    forecast.releases_weights = true;
     return forecast;
 }
 

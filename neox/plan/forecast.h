@@ -26,6 +26,8 @@ typedef struct {
     int64_t snapshot;   // to save from, in host memory
     int64_t peak_bytes; // those together, but on a GPU without the snapshot
 
+    bool releases_weights; // ZeRO 3 would keep them live, but the cluster's memory is too short
+
     int64_t offloaded_bytes;          // in host memory, for the rank with the most
     double bytes_sent[TRAFFIC_COUNT]; // in a step; each for the rank that sends the most
     double bubble;  // the share of a step that the pipeline's schedule leaves idle

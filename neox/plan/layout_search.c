@@ -48,8 +48,11 @@ static Verdict consider(const Config *config, const Cluster *cluster, Candidate 
         return ACTIVATIONS_DO_NOT_FIT;
     if (forecast.peak_bytes > cluster->rank_bytes)
         return DOES_NOT_FIT;
-    if (!is_found(best) || forecast.seconds < worthwhile * best->forecast.seconds)
-        *best = (Candidate){*config, forecast};
+    if (is_found(best) && forecast.seconds >= worthwhile * best->forecast.seconds)
+        return FITS;
+    *best = (Candidate){*config, forecast};
+    if (forecast.releases_weights) // so that its keys give this run on any hardware
+        best->config.parallel.max_live_parameters = 0;
     return FITS;
 }
 
@@ -361,6 +364,8 @@ json_t *layout_keys(const Config *candidate, const Config *original) {
     put_changed(keys, "zero_optimization.stage", now->zero_stage, was->zero_stage);
     put_changed(keys, "zero_optimization.mics_shard_size", now->mics_shard_size,
                 was->mics_shard_size > 0 ? 0 : -1);
+    put_changed(keys, "zero_optimization.stage3_max_live_parameters", now->max_live_parameters,
+                was->max_live_parameters);
     put_switched(keys, "zero_optimization.cpu_offload", now->cpu_offload, was->cpu_offload);
     if (was->offload_device != OFFLOAD_DEVICE_NONE && !now->cpu_offload)
         json_object_set_new(keys, "zero_optimization.offload_optimizer.device",

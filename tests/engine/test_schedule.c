@@ -1,4 +1,5 @@
-// Simulates schedules, with sends that wait for their receives, and checks what happens.
+// Simulates schedules, with sends that wait for their receives, and checks what happens. Overlapped
+// transfers are played in the same order, but a pass's time waits only for those of its own slot.
 #include "unit.h"
 
 #include <stdlib.h>
@@ -27,18 +28,24 @@ typedef enum {
 
 typedef struct {
     Schedule schedule;
-    int64_t next, time, group_time;
+    int64_t next, time, group_time, last_group_time;
     bool matched[SCHEDULE_LARGEST_GROUP];
     struct {
         Progress progress;
         int micro_batch;
+        int64_t time; // when its last transfer ended
     } slots[MAX_CHUNKS][MAX_SLOTS];
     int forwards[MAX_CHUNKS], backwards[MAX_CHUNKS], weights;
 } Rank;
 
+// A backward pass includes the weights' gradients, which cost what the forward pass does.
+typedef struct {
+    int forward, backward;
+} Costs;
+
 typedef struct {
     PipelineShape shape;
-    int backward_cost; // a forward pass costs 1
+    Costs costs, last_costs; // of the other stages' passes, and of the last one's
     Rank *ranks;
 } Play;
 
@@ -51,7 +58,9 @@ static bool defers(const Play *play, int stage) {
 }
 
 static int cost_of(const Play *play, int stage, InstructionKind kind) {
-    return kind == INSTRUCTION_BACKWARD ? play->backward_cost - defers(play, stage) : 1;
+    Costs costs = stage == play->shape.stages - 1 ? play->last_costs : play->costs;
+    return kind == INSTRUCTION_BACKWARD ? costs.backward - defers(play, stage) * costs.forward
+                                        : costs.forward;
 }
 
 static void apply(Play *play, int stage, const Instruction *instruction) {
@@ -120,7 +129,8 @@ static bool try_send(Play *play, int stage, int index) {
         assert_int_equal(part_of(play, other, receive) - part_of(play, stage, send),
                          send->kind == INSTRUCTION_SEND_ACTIVATION ? 1 : -1);
         rank->matched[index] = peer->matched[i] = true;
-        int64_t time = max_i64(rank->time, peer->time);
+        int64_t time = max_i64(max_i64(rank->time, rank->last_group_time),
+                               max_i64(peer->time, peer->last_group_time));
         rank->group_time = max_i64(rank->group_time, time);
         peer->group_time = max_i64(peer->group_time, time);
         return true;
@@ -136,6 +146,8 @@ static bool try_to_advance(Play *play, int stage) {
         return false;
     if (size == 0) {
         apply(play, stage, next);
+        if (next->kind != INSTRUCTION_WEIGHT_GRADIENTS)
+            rank->time = max_i64(rank->time, rank->slots[next->chunk][next->slot].time);
         rank->time += cost_of(play, stage, next->kind);
         rank->next++;
         return true;
@@ -152,15 +164,16 @@ static bool try_to_advance(Play *play, int stage) {
             assert_true(next[i].chunk != next[j].chunk || next[i].slot != next[j].slot);
         apply(play, stage, &next[i]);
         rank->matched[i] = false;
-        rank->time = rank->group_time;
+        rank->slots[next[i].chunk][next[i].slot].time = rank->last_group_time = rank->group_time;
+        rank->time = play->shape.overlapped ? rank->time : rank->group_time;
         rank->next++;
     }
     return moved || complete;
 }
 
 // Returns when the last rank finishes.
-static int64_t play_out(PipelineShape shape, int backward_cost) {
-    Play play = {shape, backward_cost, memory_new(shape.stages, sizeof(Rank))};
+static int64_t play_unevenly(PipelineShape shape, Costs costs, Costs last_costs) {
+    Play play = {shape, costs, last_costs, memory_new(shape.stages, sizeof(Rank))};
     for (int stage = 0; stage < shape.stages; stage++)
         play.ranks[stage].schedule = schedule_create(shape, stage);
     for (bool moved = true; moved;) {
@@ -184,6 +197,10 @@ static int64_t play_out(PipelineShape shape, int backward_cost) {
     }
     free(play.ranks);
     return end;
+}
+
+static int64_t play_out(PipelineShape shape, int backward_cost) {
+    return play_unevenly(shape, (Costs){1, backward_cost}, (Costs){1, backward_cost});
 }
 
 // The textbook's bubble is stages - 1 passes of one chunk, forward and backward. Interleaving
@@ -246,6 +263,44 @@ UNIT_TEST(so_is_an_overlapped_one_complete_and_free_of_deadlock) {
     }
 }
 
+static int slots_of(PipelineShape shape, int stage) {
+    Schedule schedule = schedule_create(shape, stage);
+    int slots = schedule.slots[0];
+    schedule_free(&schedule);
+    return slots;
+}
+
+// A run takes its slots for the largest batch, and a plan for three rounds of micro-batches.
+UNIT_TEST(an_eager_one_has_the_same_bubble_and_about_one_more_slot) {
+    for (int stages = 2; stages <= 6; stages++) {
+        for (int count = 1; count <= 4 * stages; count++) {
+            for (int zero_bubble = 0; zero_bubble <= 1; zero_bubble++) {
+                PipelineShape blocking = {stages, 1, count, true, zero_bubble}, eager = blocking;
+                eager.overlapped = eager.eager = true;
+                assert_int_equal(play_out(eager, 2), play_out(blocking, 2));
+                PipelineShape full = eager;
+                full.micro_batches = 3 * stages;
+                for (int stage = 0; stage < stages; stage++) {
+                    int more = 1 + (zero_bubble && stage == stages - 1);
+                    assert_true(slots_of(eager, stage) <= slots_of(blocking, stage) + more);
+                    assert_true(slots_of(eager, stage) <= slots_of(full, stage));
+                }
+            }
+        }
+    }
+}
+
+// The output layer's work is all in the backward pass. The first stage alone has 16 * 30 to do.
+UNIT_TEST(an_eager_first_stage_hardly_waits_for_a_lighter_last_one) {
+    Costs blocks = {10, 20}, head = {2, 25};
+    PipelineShape shape = {2, 1, 16, true};
+    assert_int_equal(play_unevenly(shape, blocks, head), 480 + 17 + 7);
+    shape.overlapped = shape.eager = true;
+    assert_int_equal(play_unevenly(shape, blocks, head), 480 + 7);
+    shape.zero_bubble = true;
+    assert_int_equal(play_unevenly(shape, blocks, head), 480 + 5);
+}
+
 // What 1F1B is for. One more than the stages downstream may be waiting to send its gradient.
 UNIT_TEST(activations_in_flight_do_not_grow_with_the_batch) {
     for (int stage = 0; stage < 8; stage++) {
@@ -286,6 +341,8 @@ int main(void) {
             every_small_schedule_is_complete_free_of_deadlock_and_has_the_textbook_bubble),
         cmocka_unit_test(so_are_random_ones_of_up_to_64_stages),
         cmocka_unit_test(so_is_an_overlapped_one_complete_and_free_of_deadlock),
+        cmocka_unit_test(an_eager_one_has_the_same_bubble_and_about_one_more_slot),
+        cmocka_unit_test(an_eager_first_stage_hardly_waits_for_a_lighter_last_one),
         cmocka_unit_test(activations_in_flight_do_not_grow_with_the_batch),
         cmocka_unit_test(
             zb_h1_has_the_bubble_of_its_paper_and_no_more_in_flight_than_the_first_stage),
