@@ -59,11 +59,15 @@ $(BUILD)/run_conformance: $(BUILD)/objects/tests/backend/run_conformance.o \
 $(BUILD)/fma_ceiling: tools/bench/fma_ceiling.c $(BUILD)/options
 	$(COMPILE) -ffp-contract=fast -o $@ $<
 
-BENCH ?= cpu lengths startup parallel invariance experts mamba recipe mup tokenizing \
+$(BUILD)/simulated_threads: $(BUILD)/objects/tools/bench/simulated_threads.o $(CLI_OBJECTS) \
+        $(BUILD)/libneox.a
+	$(LINK) -Wl,--wrap=cpu_backend_create,--wrap=run_tasks,--wrap=monitor_end_step -o $@ $^ $(LDLIBS)
+
+BENCH ?= cpu threads lengths startup parallel invariance experts mamba recipe mup tokenizing \
          corpus_memory saving generation finetuning plan_memory
 bench:
 	@tools/packages.sh install $(PACKAGE_GROUPS) python peers gcide bench
-	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(VENV)/bench.installed
+	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(BUILD)/simulated_threads $(VENV)/bench.installed
 	@for name in $(BENCH); do \
 	    $(TOOLS_PATH) $(VENV)/bin/python tools/bench/$$name.py --build $(BUILD) || exit; done
 
