@@ -5,14 +5,16 @@
 #include "backend/cpu/kernels/matmul/large_matmul.h"
 
 enum {
-    CACHED_ELEMENTS = 1 << 15 // a matrix up to this size is not worth packing
+    CACHED_ELEMENTS = 1 << 15, // a matrix up to this size is not worth packing
+    PACKING_ROWS = 8,          // packing a block's right factor takes as long as so many rows
 };
 
 typedef struct {
     const Orthogonalize *operation;
     Matrix matrix;         // the operand, or its transpose
     int64_t rows, columns; // no more columns than rows
-    int64_t side;          // of a block, which is one task's
+    int64_t side;          // of a block
+    int64_t slices;        // of a block's rows; each is one task's
     Matrix x, next, gram, polynomial;
     Scratch scratch;
 } Iteration;
@@ -21,20 +23,28 @@ typedef struct {
     Range rows, columns;
 } Block;
 
+static Block slice_of(const Iteration *iteration, Range rows, Range columns, int64_t task) {
+    int64_t slice = task % iteration->slices;
+    int64_t first = rows.first + rows.count * slice / iteration->slices;
+    int64_t end = rows.first + rows.count * (slice + 1) / iteration->slices;
+    return (Block){{first, end - first, end}, columns};
+}
+
 // Blocks are counted along the rows.
 static Block block_of(const Iteration *iteration, int64_t task) {
     int64_t side = iteration->side, across = divide_up(iteration->columns, side);
-    return (Block){range_of(task / across, side, iteration->rows),
-                   range_of(task % across, side, iteration->columns)};
+    int64_t block = task / iteration->slices;
+    return slice_of(iteration, range_of(block / across, side, iteration->rows),
+                    range_of(block % across, side, iteration->columns), task);
 }
 
 // The same for those of a square that are not above its diagonal.
 static Block lower_block_of(const Iteration *iteration, int64_t task) {
-    int64_t row = 0;
-    while (task > row)
-        task -= ++row;
-    return (Block){range_of(row, iteration->side, iteration->columns),
-                   range_of(task, iteration->side, iteration->columns)};
+    int64_t row = 0, block = task / iteration->slices;
+    while (block > row)
+        block -= ++row;
+    return slice_of(iteration, range_of(row, iteration->side, iteration->columns),
+                    range_of(block, iteration->side, iteration->columns), task);
 }
 
 static Matrix within(Matrix matrix, Block block) {
@@ -49,6 +59,8 @@ static void multiply_into(const Iteration *iteration, int thread, Matrix result,
                      block.rows.count,
                      block.columns.count,
                      depth};
+    if (block.rows.count == 0)
+        return;
     if (iteration->rows * iteration->columns <= CACHED_ELEMENTS)
         multiply(&matmul);
     else
@@ -66,7 +78,7 @@ static void copy_block(Matrix to, Matrix from, Block block, float scale) {
 }
 
 static void mirror(Matrix square, Block block) {
-    if (block.rows.first != block.columns.first)
+    if (block.rows.first >= block.columns.end)
         copy_block(transposed(square), square, block, 1);
 }
 
@@ -139,19 +151,32 @@ static Iteration iteration_create(Backend *backend, const Orthogonalize *operati
                        .scratch = scratch};
 }
 
+// Cuts the blocks into as many slices as will end soonest on the threads. That changes no sum.
+static void run_blocks(Backend *backend, int64_t blocks, TaskFunction *function,
+                       Iteration *iteration) {
+    int64_t threads = ((CpuBackend *)backend)->threads, soonest = INT64_MAX;
+    for (int64_t slices = 1; slices <= iteration->side / PACKING_ROWS; slices++) {
+        int64_t time =
+            divide_up(blocks * slices, threads) * (iteration->side / slices + PACKING_ROWS);
+        if (time < soonest)
+            soonest = time, iteration->slices = slices;
+    }
+    run_tasks(backend, blocks * iteration->slices, function, iteration);
+}
+
 void KERNEL(orthogonalize)(Backend *backend, const Orthogonalize *operation) {
     Iteration iteration = iteration_create(backend, operation);
     int64_t across = divide_up(iteration.columns, iteration.side);
     int64_t blocks = divide_up(iteration.rows, iteration.side) * across;
     int64_t lower_blocks = across * (across + 1) / 2;
-    run_tasks(backend, blocks, normalize, &iteration);
+    run_blocks(backend, blocks, normalize, &iteration);
     for (int64_t step = 0; step < operation->steps; step++) {
-        run_tasks(backend, lower_blocks, make_gram, &iteration);
-        run_tasks(backend, lower_blocks, make_polynomial, &iteration);
-        run_tasks(backend, blocks, advance, &iteration);
+        run_blocks(backend, lower_blocks, make_gram, &iteration);
+        run_blocks(backend, lower_blocks, make_polynomial, &iteration);
+        run_blocks(backend, blocks, advance, &iteration);
         Matrix spare = iteration.x;
         iteration.x = iteration.next;
         iteration.next = spare;
     }
-    run_tasks(backend, blocks, finish, &iteration);
+    run_blocks(backend, blocks, finish, &iteration);
 }

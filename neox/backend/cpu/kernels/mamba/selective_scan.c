@@ -6,8 +6,9 @@
 #include "backend/recurrence.h"
 
 enum {
-    BAND = 64, // channels
-    BAND_VECTORS = BAND / LANES,
+    MIN_BAND = 16, // channels
+    MAX_BAND = 64,
+    BAND_VECTORS = MAX_BAND / LANES,
     GROUP = 4, // states that run together; those that fill up the last stay at zero
 };
 
@@ -42,7 +43,7 @@ typedef struct {
 
 typedef struct {
     const SelectiveScan *op;
-    int64_t bands;
+    int64_t band_width, bands;
     Scratch scratch;
     float *selection_sums;                    // [bands, tokens, 2 * states]
     float *rate_sums, *bias_sums, *skip_sums; // a row of each gradient for each sample
@@ -63,12 +64,21 @@ typedef struct {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name
 #define EACH_OF_GROUP(n) UNROLLED for (int n = 0; n < GROUP; n++)
 
+// The narrower a band, the more it spends on its sums across channels, so the fewer must the tasks
+// be to call for it. That depends on the shapes alone, since it orders those sums.
+static Job plan_bands(const SelectiveScan *op, int64_t samples) {
+    int64_t channels = op->input.value.columns, width = MAX_BAND;
+    while (width > MIN_BAND && samples * divide_up(channels, width) < width * 3 / 2)
+        width /= 2;
+    return (Job){.op = op, .band_width = width, .bands = divide_up(channels, width)};
+}
+
 static Band open_band(const Job *job, int64_t task, int thread) {
     const SelectiveScan *op = job->op;
     Tensor log_rates = op->log_rates.value;
     Band band = {.op = *op,
                  .work = (Workspace *)thread_workspace(job->scratch, thread),
-                 .channels = range_of(task % job->bands, BAND, log_rates.rows),
+                 .channels = range_of(task % job->bands, job->band_width, log_rates.rows),
                  .states = log_rates.columns,
                  .groups = divide_up(log_rates.columns, GROUP)};
     band.vectors = divide_up(band.channels.count, LANES);
@@ -245,10 +255,9 @@ static void forward_task(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(selective_scan_forward)(Backend *backend, const SelectiveScan *operation) {
-    Job job = {.op = operation,
-               .bands = divide_up(operation->input.value.columns, BAND),
-               .scratch = scratch_claim(backend, 0, sizeof(Workspace) / sizeof(float))};
     int64_t samples = tensor_present(operation->cache) ? 1 : scan_max_runs(operation);
+    Job job = plan_bands(operation, samples);
+    job.scratch = scratch_claim(backend, 0, sizeof(Workspace) / sizeof(float));
     run_tasks(backend, samples * job.bands, forward_task, &job);
 }
 
@@ -371,7 +380,7 @@ static void add_bands(const void *context, Range rows, int thread) {
 void KERNEL(selective_scan_backward)(Backend *backend, const SelectiveScan *operation) {
     Tensor input = operation->input.value, log_rates = operation->log_rates.value;
     int64_t samples = scan_max_runs(operation), rates = tensor_elements(log_rates);
-    Job job = {.op = operation, .bands = divide_up(input.columns, BAND)};
+    Job job = plan_bands(operation, samples);
     int64_t terms = job.bands * input.rows * 2 * log_rates.columns;
     job.scratch = scratch_claim(backend, terms + samples * (rates + 2 * input.columns),
                                 sizeof(Workspace) / sizeof(float));
