@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/affinity.h"
 #include "base/log.h"
 #include "base/stop_signals.h"
 #include "base/text.h"
@@ -108,6 +109,7 @@ static void shield_launcher(bool can_save) {
 
 // A rank keeps the stop signals blocked, and so finds any that came while it was starting.
 _Noreturn static void become_child(const CommandLine *command, bool can_save, int output) {
+    affinity_leave_place();
     log_share_terminal();
     int input = command->passes_input ? relay_input() : open("/dev/null", O_RDONLY | O_CLOEXEC);
     setsid();

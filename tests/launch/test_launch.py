@@ -93,6 +93,13 @@ def test_a_machines_cores_are_shared_among_its_ranks(new_run, monkeypatch):
     assert f"CPU, {max(1, len(os.sched_getaffinity(0)) // 2)} thread" in printed
 
 
+def test_a_child_is_not_confined_to_the_core_that_openmp_gave_its_parent(new_run, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    run = new_run(**KEYS, max_restarts=1)
+    printed = neox("train", run.config, env={"OMP_PROC_BIND": "true"}).stderr
+    assert f"CPU, {len(os.sched_getaffinity(0))} thread" in printed
+
+
 def test_a_layout_that_does_not_fit_is_one_error_with_those_that_would(new_run):
     run = new_run(**KEYS, model_parallel_size=2, pipe_parallel_size=2)
     for printed in (
