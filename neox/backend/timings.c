@@ -15,7 +15,7 @@ enum {
 };
 
 enum {
-    DEEPEST_NESTING = 4
+    MAX_NESTING = 4
 };
 
 typedef struct {
@@ -35,7 +35,7 @@ struct Timings {
     int flags;
     Row rows[OPERATION_COUNT];
     double seconds[PHASE_COUNT];
-    Entered entered[DEEPEST_NESTING];
+    Entered entered[MAX_NESTING];
     int depth;
     TimedSpan *spans;
     size_t span_count, span_capacity;
@@ -121,7 +121,7 @@ static void enter(Backend *backend, Phase phase, TimedSpan span) {
     Timings *timings = backend->timings;
     if (!timings)
         return;
-    assert(timings->depth < DEEPEST_NESTING);
+    assert(timings->depth < MAX_NESTING);
     span.began = seconds_when_idle(backend);
     timings->entered[timings->depth++] = (Entered){phase, span};
 }
