@@ -26,7 +26,7 @@ override LDFLAGS += -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib'
 LDLIBS := $(patsubst -larchive,-l:libarchive.a,$(LDLIBS)) -llzma -llz4 -lbz2 -lzstd -lz
 
 # Few objects depend on ONEDNN or MPI, and the main build lends the others.
-OWN_OBJECTS := $(addprefix $(BUILD)/objects/neox/,backend/cpu/kernels/linear.% cli/commands/env.o comm/mpi_%)
+OWN_OBJECTS := $(addprefix $(BUILD)/objects/neox/,backend/cpu/onednn.o cli/commands/env.o comm/mpi_%)
 LENT_OBJECTS := $(filter-out $(OWN_OBJECTS),$(OBJECTS) $(CLI_OBJECTS))
 $(LENT_OBJECTS): $(BUILD)/%: $(BUNDLE_OF)/%
 	@mkdir -p $(@D)

@@ -40,6 +40,9 @@ struct Backend {
     char description[160]; // for the banner: "CPU, 2 threads, AVX-512"
     bool is_gpu;           // which has memory of its own, and 16-bit arithmetic
     bool has_fp8;          // a Linear in bf16 may ask for it
+    // A CPU's tensors are always fp32. If it has bf16 matmuls, its owner may set rounds_matmuls:
+    // Linear and OutputLoss then round their factors to bf16, and still sum in fp32.
+    bool has_bf16_matmuls, rounds_matmuls;
     bool dry_run;
     int64_t scratch_needed; // in bytes: the most that one operation has asked for
     Tensor scratch;

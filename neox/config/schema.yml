@@ -379,7 +379,7 @@ groups:
     chat_template: {kind: training, type: text, help: "A Jinja file, in place of the tokenizer's chat template. Checkpoints and exports carry it."}
 
   precision:
-    precision: {kind: free, type: Precision, help: Derived from the next two keys if unset. A CPU always computes in fp32.}
+    precision: {kind: free, type: Precision, help: Derived from the next two keys if unset. A CPU that lacks it computes in fp32.}
     te_fp8_mha: {kind: free, type: bool, default: false, help: "GPT-NeoX's way to say `precision: fp8`."}
     te_fp8_format: {kind: free, type: Fp8Format, default: hybrid, help: "hybrid has E4M3 for weights and activations, and E5M2 for gradients."}
     te_fp8_wgrad: {kind: free, type: bool, default: true, help: "false keeps the weights' gradients out of FP8."}

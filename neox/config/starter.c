@@ -260,7 +260,7 @@ static bool add_training(Writer *writer, const Answers *answers, const Size *siz
     add_schedule(writer, size);
     if (!companion_sets(writer, "precision") && !companion_sets(writer, "fp16.enabled") &&
         !companion_sets(writer, "bf16.enabled"))
-        add(writer, "precision", "a CPU computes in fp32", "bfloat16");
+        add(writer, "precision", "fp32 on a CPU that lacks it", "bfloat16");
 
     text_printf(&writer->page, "\n# Speed and memory. These do not change what is learned.\n");
     if (or_else(answers->num_gpus, NULL))

@@ -9,14 +9,26 @@
 #include "comm/job.h"
 #include "model/partition.h"
 
+static const char *why_fp32(const Engine *engine, Precision wanted) {
+    if (wanted != PRECISION_BFLOAT16)
+        return "a CPU computes in fp32 or bfloat16";
+    if (!engine->backend->has_bf16_matmuls)
+        return "a CPU needs AVX-512 BF16 or AMX for that";
+    return engine->model.settings.forward_only
+               ? "generation and scoring on a CPU do not use it"
+               : "the neox that began this run had none on a CPU, and it goes on as it was";
+}
+
 static void print_precision(const Engine *engine) {
     const ModelSettings *settings = &engine->model.settings;
     Precision wanted = engine->config->precision.precision;
     const char *masters =
         settings->forward_only ? "" : ", with fp32 master weights, gradients and moments";
-    if (wanted != PRECISION_FP32 && settings->precision == DTYPE_F32)
-        log_info("  precision  fp32 (%s was asked for, but a CPU computes in fp32)",
-                 precision_name(wanted));
+    if (engine->backend->rounds_matmuls)
+        log_info("  precision  bfloat16 in the linear layers' matmuls, and fp32 elsewhere");
+    else if (wanted != PRECISION_FP32 && settings->precision == DTYPE_F32)
+        log_info("  precision  fp32 (%s was asked for, but %s)", precision_name(wanted),
+                 why_fp32(engine, wanted));
     else if (settings->fp8.enabled)
         log_info("  precision  fp8 in the blocks' matmuls and bfloat16 elsewhere%s", masters);
     else if (wanted == PRECISION_FP8)

@@ -61,6 +61,10 @@ DType device_precision(const Backend *backend, Precision wanted) {
     return backend->is_gpu ? dtype_of_precision(wanted) : DTYPE_F32;
 }
 
+bool device_rounds_matmuls(const Backend *backend, Precision wanted) {
+    return wanted == PRECISION_BFLOAT16 && backend->has_bf16_matmuls;
+}
+
 Fp8 device_fp8(const Backend *backend, const PrecisionConfig *wanted) {
     if (wanted->precision != PRECISION_FP8 || !backend->has_fp8)
         return (Fp8){0};

@@ -11,8 +11,11 @@ Backend *device_open(const Config *config, Error *error);
 // What its tensors are stored in. For FP8 that is bf16.
 DType dtype_of_precision(Precision precision);
 
-// The precision that the config asks for, or fp32 if that is all the back end has.
+// The precision that the config asks for, or fp32 if that is all the back end stores.
 DType device_precision(const Backend *backend, Precision wanted);
+
+// Whether a CPU trains with bf16 matmuls.
+bool device_rounds_matmuls(const Backend *backend, Precision wanted);
 
 // How the blocks' linear layers compute on that device: in FP8 if it is wanted and there.
 Fp8 device_fp8(const Backend *backend, const PrecisionConfig *wanted);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "backend/cpu/cpu.h"
 #include "config/growth.h"
 #include "config/layout.h"
 #include "engine/device.h"
@@ -68,10 +69,18 @@ static double relative_speed(const Plan *plan, const Candidate *candidate) {
     return plan->layouts.items[0].forecast.seconds / candidate->forecast.seconds;
 }
 
+static bool cpu_rounds_matmuls(Precision wanted) {
+    Error ignored;
+    Backend *cpu = cpu_backend_create(NULL, &ignored);
+    bool rounds = cpu && device_rounds_matmuls(cpu, wanted);
+    backend_destroy(cpu);
+    return rounds;
+}
+
 static const char *precision_of(const Plan *plan) {
     Precision wanted = plan->config->precision.precision;
     if (!plan->cluster.is_gpu)
-        return precision_name(PRECISION_FP32);
+        return precision_name(cpu_rounds_matmuls(wanted) ? wanted : PRECISION_FP32);
     bool lacks_it = wanted == PRECISION_FP8 && !cluster_gpu(&plan->cluster, wanted)->fp8;
     return precision_name(lacks_it ? PRECISION_BFLOAT16 : wanted);
 }

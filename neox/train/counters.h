@@ -20,6 +20,7 @@ typedef struct {
     LossScale loss_scale;
     int64_t data_fingerprint; // see loader_fingerprint; 0 if a checkpoint has none
     bool owes_validation;     // that of `step` is due, and has not been completed
+    bool keeps_fp32; // it began before CPUs had bf16 matmuls, and must go on with the same losses
 } Counters;
 
 // Counts a step. Fails if the gradient has not been finite for so long that the run is lost.

@@ -85,7 +85,18 @@ static bool allocate(Run *run, Error *error) {
            batch_create(&run->batches[1], run->config, &run->comm, run->eod, error);
 }
 
-static bool open_engine(Run *run, Error *error) {
+// Collective. On unlike processors, all the ranks do as the least able.
+static void choose_matmuls(Run *run, const StartPoint *start) {
+    Backend *backend = run->backend;
+    int64_t lacking = !backend->has_bf16_matmuls;
+    job_sum(&lacking, 1);
+    backend->has_bf16_matmuls = lacking == 0;
+    backend->rounds_matmuls = device_rounds_matmuls(backend, run->config->precision.precision) &&
+                              !start->counters.keeps_fp32;
+}
+
+static bool open_engine(Run *run, const StartPoint *start, Error *error) {
+    choose_matmuls(run, start);
     run->comm = comm_describe(run->backend, layout_of(&run->config->parallel), job()->rank);
     if (!comm_connect(&run->comm, error))
         return false;
@@ -142,7 +153,7 @@ bool run_open(Run *run, Config *config, Error *error) {
         return false;
     StartPoint start = start_point_survey(config);
     bool ok = open_data(run, &start, error) && job_agree(open_alone(run, &start, error), error) &&
-              check_alike(run, &start, error) && open_engine(run, error);
+              check_alike(run, &start, error) && open_engine(run, &start, error);
     if (ok) {
         run->counters = start.counters;
         note_data(run, &start);

@@ -141,6 +141,7 @@ static bool check_resume(StartPoint *start, Config *config, Error *error) {
     const char *folder = start->model.folder;
     if (!counters_from_json(&start->counters, record->step, record->trainer, error))
         return fail_within(error, "%s/" MANIFEST_NAME, folder);
+    start->counters.keeps_fp32 &= stored->precision.precision == config->precision.precision;
     // no_load_optim is for how a run starts. When the same command resumes it, the moments are its
     // own, unless it has changed the optimizer again.
     bool fits = resume_check_optimizer(config, stored, folder, error);

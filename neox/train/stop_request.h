@@ -3,8 +3,8 @@
 // It is acknowledged at once. During set-up there is nothing to save, so it ends the process there
 // and then, with the status of a stopped run. Afterwards the run asks for it between micro-batches.
 //
-// A thread waits for the signals, and no handler ever runs: oneDNN's matmuls move the stack pointer
-// into a buffer on the heap, which a signal's frame would overrun.
+// A thread waits for the signals, and no handler ever runs: some of oneDNN's matmuls move the stack
+// pointer into a buffer on the heap, which a signal's frame would overrun.
 #ifndef NEOX_TRAIN_STOP_REQUEST_H
 #define NEOX_TRAIN_STOP_REQUEST_H
 

@@ -69,4 +69,4 @@ def test_what_it_leaves_alone_is_reported(show, keys, message):
 
 def test_a_cpu_says_what_it_computes_in(new_run):
     printed = new_run(precision="fp8", train_iters=1, eval_iters=0).train(threads=1)
-    assert "fp32 (fp8 was asked for, but a CPU computes in fp32)" in printed
+    assert "fp32 (fp8 was asked for, but a CPU computes in fp32 or bfloat16)" in printed

@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers
 from harness import neox
+from training import WITH_BF16
 
 PYTHIA = {
     "rotary_pct": 0.25,
@@ -88,6 +89,30 @@ def test_twenty_steps_match_gpt_neox(new_run, tmp_path, variant):
     run.train()
     neox("export", run.save / "global_step0", tmp_path / "export")
     assert_same_training(run, transformers.GPTNeoXForCausalLM.from_pretrained(tmp_path / "export"))
+
+
+def test_bf16_is_as_near_to_fp32_as_autocast_is(new_run, tmp_path):
+    keys = PYTHIA | {"init_method": "normal", "init_method_std": 0.3, "gradient_clipping": 0}
+    keys |= {"optimizer": {"type": "SGD", "params": {"lr": 1}}, "weight_decay": 0, "warmup": 0}
+    run = new_run(
+        precision="bfloat16", extra_save_iters=[0], train_iters=1, lr_decay_style="constant", **keys
+    )
+    run.train(env=WITH_BF16)
+    models = []
+    for step in (0, 1):
+        neox("export", run.save / f"global_step{step}", tmp_path / str(step))
+        models.append(transformers.GPTNeoXForCausalLM.from_pretrained(tmp_path / str(step)))
+    before, after = (torch.nn.utils.parameters_to_vector(m.parameters()).detach() for m in models)
+
+    def gradient(in_bf16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=in_bf16):
+            loss = loss_of(models[0], batch(run, 1))
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, models[0].parameters())])
+
+    exact = gradient(False)
+    ours, theirs = ((g - exact).norm() / exact.norm() for g in (before - after, gradient(True)))
+    print("errors", ours, theirs)
+    assert 1e-3 < ours < theirs
 
 
 def as_gpt2(name, tensor, heads):

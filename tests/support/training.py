@@ -7,6 +7,7 @@ import random
 import struct
 import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 from harness import NEOX, QUIET_WAITING, neox
@@ -30,6 +31,10 @@ TINY = {
     "device": "cpu",
 }
 DROPOUT = {"hidden_dropout": 0.1, "attention_dropout": 0.2}
+
+# The environment for bf16 matmuls: by this processor's instructions, or else emulated.
+HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+WITH_BF16 = {} if HAS_BF16 else {"NEOX_CPU_KERNELS": "portable", "NEOX_CPU_BF16": "own"}
 
 
 def make_corpus(folder):

@@ -124,7 +124,9 @@ def test_a_diverged_run_skips_steps_and_then_stops(new_run):
 
 
 def test_the_banner_tells_the_truth(new_run):
-    printed = new_run(precision="bfloat16", device="auto", train_iters=2).train(threads=1)
+    printed = new_run(precision="bfloat16", device="auto", train_iters=2).train(
+        threads=1, env={"NEOX_CPU_BF16": "off"}
+    )
     assert "CPU, 1 thread," in printed
     assert "fp32 (bfloat16 was asked for" in printed
     assert "81,216 parameters" in printed

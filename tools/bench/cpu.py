@@ -1,4 +1,4 @@
-"""Times training on the CPU: neox, eager PyTorch and compiled PyTorch, in alternation."""
+"""Times training on the CPU: neox, eager PyTorch, compiled PyTorch and JAX, in alternation."""
 
 import os
 import statistics
@@ -14,8 +14,11 @@ from workloads import (
     bench_parser,
     ceiling_gigaflops,
     make_dataset,
+    measure_jax,
     measure_neox,
     measure_pytorch,
+    plan_of,
+    read_metrics,
     read_run,
 )
 
@@ -50,42 +53,60 @@ def alternate(
     }
 
 
-def compare(neox: Path, workload: Workload, folder: Path, rounds: int, ceiling: float) -> None:
+def compare(build: Path, workload: Workload, folder: Path, rounds: int, with_peers: bool) -> None:
     print(f"\n{workload.name}, batch {workload.batch} x {workload.length}", flush=True)
-    results = alternate(
-        {
-            "neox": lambda: measure_neox(neox, workload, folder),
-            "PyTorch, eager": lambda: measure_pytorch(workload, False, folder),
-            "PyTorch, compiled": lambda: measure_pytorch(workload, True, folder),
-        },
-        rounds,
-    )
-    flops_per_token = read_run(folder)["flops_per_token"]
+    neox, ceilings, losses = build / "neox", [], {}
+
+    def measure_ours(precision: str) -> Measurement:
+        """A shared machine's pace changes by the minute, so the ceiling is taken on either side."""
+        ceilings.append(ceiling_gigaflops(build))
+        measurement = measure_neox(neox, workload, folder, {"precision": precision})
+        ceilings.append(ceiling_gigaflops(build))
+        losses[precision] = read_metrics(folder)[-1]["loss"]
+        return measurement
+
+    contenders = {"neox": lambda: measure_ours("fp32")}
+    if plan_of(neox, workload, folder, {"precision": "bfloat16"})["precision"] == "bfloat16":
+        contenders["neox, bf16"] = lambda: measure_ours("bfloat16")
+    peers = {
+        "PyTorch, eager": lambda: measure_pytorch(workload, False, folder),
+        "PyTorch, compiled": lambda: measure_pytorch(workload, True, folder),
+        "JAX": lambda: measure_jax(workload, folder),
+    }
+    results = alternate(contenders | (peers if with_peers else {}), rounds)
+    ceiling, flops_per_token = statistics.median(ceilings), read_run(folder)["flops_per_token"]
+    print(f"FMA ceiling {ceiling:.0f} GFLOP/s, from {min(ceilings):.0f} to {max(ceilings):.0f}")
     print(f"{'':20}{'tokens/s':>10}{'of ceiling':>12}{'peak memory':>14}")
     for name, result in results.items():
         share = result.tokens_per_second * flops_per_token / 1e9 / ceiling
         gigabytes = result.peak_bytes / 1e9
         print(f"{name:20}{result.tokens_per_second:10,.0f}{share:12.0%}{gigabytes:11.2f} GB")
-    ours = results.pop("neox")
-    speed = ours.tokens_per_second / max(peer.tokens_per_second for peer in results.values())
-    memory = ours.peak_bytes / min(peer.peak_bytes for peer in results.values())
-    print(f"neox: {speed:.2f}x the speed of the faster, in {memory:.2f}x the memory of the leaner")
+    ours = results["neox"]
+    if with_peers:
+        speed = ours.tokens_per_second / max(results[name].tokens_per_second for name in peers)
+        memory = ours.peak_bytes / min(results[name].peak_bytes for name in peers)
+        print(f"neox: {speed:.2f}x the speed of the fastest, in {memory:.2f}x the least memory")
+    if "neox, bf16" in results:
+        speed = results["neox, bf16"].tokens_per_second / ours.tokens_per_second
+        change = losses["bfloat16"] / losses["fp32"] - 1
+        print(f"bf16: {speed:.2f}x the speed of fp32, with a last loss {change:+.3%} from its")
 
 
 def main() -> None:
     parser = bench_parser(__doc__, rounds=3)
     parser.add_argument("--only", choices=[workload.name for workload in WORKLOADS])
+    parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
 
     threads = os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
-    ceiling = ceiling_gigaflops(arguments.build)
-    print(f"{processor_name()}, {threads} threads, FMA ceiling {ceiling:.0f} GFLOP/s")
-    print(f"PyTorch {version('torch')}, fp32; medians of {arguments.rounds} rounds")
-    with tempfile.TemporaryDirectory() as folder:
-        make_dataset(arguments.build / "neox", Path(folder))
+    print(f"{processor_name()}, {threads} threads; medians of {arguments.rounds} rounds")
+    print(f"PyTorch {version('torch')} and JAX {version('jax')}, in fp32")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        make_dataset(arguments.build / "neox", folder)
         for workload in WORKLOADS:
             if arguments.only in (None, workload.name):
-                compare(arguments.build / "neox", workload, Path(folder), arguments.rounds, ceiling)
+                compare(arguments.build, workload, folder, arguments.rounds, not arguments.no_peers)
 
 
 if __name__ == "__main__":

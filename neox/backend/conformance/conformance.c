@@ -65,8 +65,14 @@ static bool run_on_backend(Trial *trial, const ConformanceCase *test) {
 
 bool conformance_check(Backend *backend, DType precision, const ConformanceCase *test,
                        double *worst, Error *error) {
-    Trial actual = {backend, backend->run, precision, .frozen = test->frozen, .error = error};
-    Trial expected = {NULL, &reference_operations, precision, .frozen = test->frozen};
+    Trial expected = {.run = &reference_operations,
+                      .precision = backend->rounds_matmuls ? DTYPE_F32 : precision,
+                      .frozen = test->frozen,
+                      .fits_bf16 = backend->rounds_matmuls};
+    Trial actual = expected;
+    actual.backend = backend;
+    actual.run = backend->run;
+    actual.error = error;
     trial_tensor(&expected, "scratch", DTYPE_F32, 0, 0, NULL);
     test->run(&expected, test);
 

@@ -59,7 +59,7 @@ bool conformance_applies(const Backend *backend, DType precision, const Conforma
 double conformance_tolerance(DType precision);
 
 // Sets *worst to the largest error. On failure, names the tensor and the element. Leaves the back
-// end in a dry run.
+// end in a dry run. For one that rounds its matmuls, the precision is bf16.
 bool conformance_check(Backend *backend, DType precision, const ConformanceCase *test,
                        double *worst, Error *error);
 

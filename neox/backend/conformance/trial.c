@@ -105,6 +105,11 @@ Tensor trial_random(Trial *trial, const char *name, DType dtype, int64_t rows, i
     double *values = memory_new(rows * columns, sizeof *values);
     for (int64_t i = 0; i < rows * columns; i++)
         values[i] = low == high ? low : low + (high - low) * random_uniform(key, i);
+    for (int64_t i = 0; trial->fits_bf16 && dtype == DTYPE_F32 && i < rows * columns; i++) {
+        uint16_t narrow;
+        encode(DTYPE_BF16, values[i], (uint8_t *)&narrow);
+        values[i] = decode(DTYPE_BF16, (uint8_t *)&narrow);
+    }
     Tensor tensor = trial_tensor(trial, name, dtype, rows, columns, values);
     free(values);
     return tensor;

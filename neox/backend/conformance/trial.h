@@ -22,7 +22,8 @@ typedef struct {
     Backend *backend; // NULL for the reference
     const Operations *run;
     DType precision;
-    bool frozen; // parameters are made without gradients
+    bool frozen;    // parameters are made without gradients
+    bool fits_bf16; // random f32 values do, so that rounding them does not count as an error
     Operand operands[TRIAL_MAX_OPERANDS];
     int count;
     bool failed;

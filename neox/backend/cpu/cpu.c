@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "backend/cpu/host_memory.h"
+#include "backend/cpu/onednn.h"
 #include "backend/cpu/tasks.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -98,7 +99,7 @@ static void clear(Backend *backend, Tensor tensor) {
 }
 
 static bool synchronize(Backend *backend, Error *error) {
-    return !((CpuBackend *)backend)->matmul_failed ||
+    return !((CpuBackend *)backend)->bf16.failed ||
            fail_run(error, "a matmul failed, most likely for want of memory");
 }
 
@@ -132,6 +133,28 @@ static bool choose_set(const char *wanted, InstructionSet *set, Error *error) {
     return ok;
 }
 
+static bool has_avx512_bf16(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512bw");
+#else
+    return false;
+#endif
+}
+
+// AVX-512's kernels have bf16 by its own instructions or not at all. The others can emulate them.
+static bool choose_bf16(CpuBackend *cpu, const char *set, Error *error) {
+    bool is_avx512 = strcmp(set, "avx512") == 0, is_native = is_avx512 && has_avx512_bf16();
+    const char *wanted = getenv("NEOX_CPU_BF16");
+    if (!wanted || !*wanted)
+        wanted = !is_native ? "off" : onednn_has_amx() ? "onednn" : "own";
+    else if (strcmp(wanted, "off") != 0 && strcmp(wanted, "own") != 0 &&
+             strcmp(wanted, "onednn") != 0)
+        return fail_input(error, "NEOX_CPU_BF16 is '%s'; it can be own, onednn or off", wanted);
+    cpu->bf16.by_onednn = strcmp(wanted, "onednn") == 0 && is_native && onednn_is_built_in();
+    cpu->backend.has_bf16_matmuls = strcmp(wanted, "off") != 0 && (is_native || !is_avx512);
+    return true;
+}
+
 Backend *cpu_backend_create(const char *instruction_set, Error *error) {
     InstructionSet set;
     if (!choose_set(instruction_set ? instruction_set : getenv("NEOX_CPU_KERNELS"), &set, error))
@@ -141,6 +164,10 @@ Backend *cpu_backend_create(const char *instruction_set, Error *error) {
     cpu->backend = (Backend){.run = set.operations, .runtime = &runtime};
     snprintf(cpu->backend.description, sizeof cpu->backend.description,
              "CPU, %d thread%s, %s kernels", cpu->threads, cpu->threads == 1 ? "" : "s", set.name);
+    if (!choose_bf16(cpu, set.name, error)) {
+        free(cpu);
+        return NULL;
+    }
     backend_begin_dry_run(&cpu->backend);
     return &cpu->backend;
 }

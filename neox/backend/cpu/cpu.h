@@ -1,4 +1,4 @@
-// The CPU back end. It computes in fp32, on as many threads as OpenMP offers.
+// The CPU back end. Its tensors are fp32, and it runs on as many threads as OpenMP offers.
 //
 // The code in kernels/ is compiled once for each instruction set, and one is chosen at run time.
 #ifndef NEOX_BACKEND_CPU_CPU_H
@@ -10,6 +10,7 @@
 const char *cpu_instruction_set(int index);
 
 // With NULL, uses the set that the variable NEOX_CPU_KERNELS names, or else the best.
+// NEOX_CPU_BF16 likewise overrides how bf16 matmuls are made.
 Backend *cpu_backend_create(const char *instruction_set, Error *error);
 
 #endif

@@ -12,8 +12,10 @@ $(BUILD)/objects/%.$(1).o: %.c $(BUILD)/options
 	$$(COMPILE) $(KERNEL_FLAGS) $(KERNEL_FLAGS_$(1)) -DKERNEL_SET=$(1) -c -o $$@ $$<
 endef
 $(foreach set,$(KERNEL_SETS),$(eval $(call kernel_set_rules,$(set))))
+$(BUILD)/objects/neox/backend/cpu/kernels/matmul/bf16_matmul.avx512.o: \
+    private COMPILE += -mavx512bw -mavx512bf16
 
 # Sanitized, the matmuls make a run thirty times slower. Their portable copies stay so.
-$(foreach set,avx2 avx512,$(foreach name,matmul large_matmul, \
+$(foreach set,avx2 avx512,$(foreach name,matmul large_matmul bf16_matmul, \
     $(BUILD)/objects/neox/backend/cpu/kernels/matmul/$(name).$(set).o)): \
     private COMPILE += $(if $(SANITIZE),-fno-sanitize=all -O2)

@@ -12,10 +12,20 @@
 #include "backend/backend.h"
 
 typedef struct {
+    bool by_onednn; // otherwise by our own kernel
+    atomic_bool failed;
+} Bf16Matmuls;
+
+typedef struct {
     Backend backend;
     int threads;
-    atomic_bool matmul_failed;
+    Bf16Matmuls bf16;
 } CpuBackend;
+
+// NULL while matmuls are in fp32.
+static inline Bf16Matmuls *bf16_matmuls_of(Backend *backend) {
+    return backend->rounds_matmuls ? &((CpuBackend *)backend)->bf16 : NULL;
+}
 
 typedef void TaskFunction(const void *context, int64_t task, int thread);
 
@@ -43,6 +53,14 @@ typedef struct {
 
 static inline Range range_of(int64_t index, int64_t size, int64_t total) {
     int64_t first = index * size, end = min_i64(first + size, total);
+    return (Range){first, end - first, end};
+}
+
+// Share `index` of `count`, where all but the last end on a multiple of `unit`.
+static inline Range share_of(int64_t total, int64_t unit, int64_t index, int64_t count) {
+    int64_t units = divide_up(total, unit);
+    int64_t first = index * units / count * unit;
+    int64_t end = min_i64((index + 1) * units / count * unit, total);
     return (Range){first, end - first, end};
 }
 

@@ -21,12 +21,20 @@ typedef struct {
 } Subject;
 
 static Backend *create(const Subject *subject, Error *error) {
-    return subject->instruction_set ? cpu_backend_create(subject->instruction_set, error)
-                                    : cuda_backend_create(&subject->cuda, error);
+    if (!subject->instruction_set)
+        return cuda_backend_create(&subject->cuda, error);
+    Backend *backend = cpu_backend_create(subject->instruction_set, error);
+    if (backend)
+        backend->rounds_matmuls = subject->precision == DTYPE_BF16;
+    return backend;
 }
 
 static bool check(Session *session, const Subject *subject, Error *error) {
     Backend *backend = create(subject, error);
+    if (backend && backend->rounds_matmuls && !backend->has_bf16_matmuls) {
+        backend_destroy(backend);
+        return true;
+    }
     if (backend)
         printf("%s, %s (errors up to %.0e pass)\n", backend->description,
                dtype_name(subject->precision), conformance_tolerance(subject->precision));
@@ -53,9 +61,16 @@ static bool check(Session *session, const Subject *subject, Error *error) {
 }
 
 static bool check_cpu(Session *session, Error *error) {
-    for (int i = 0; cpu_instruction_set(i); i++)
-        if (!check(session, &(Subject){cpu_instruction_set(i), .only = ""}, error))
-            return false;
+    for (int i = 0; cpu_instruction_set(i); i++) {
+        const Subject subjects[] = {
+            {cpu_instruction_set(i), .precision = DTYPE_F32, .only = ""},
+            {cpu_instruction_set(i), .precision = DTYPE_BF16, .only = "linear"},
+            {cpu_instruction_set(i), .precision = DTYPE_BF16, .only = "output_loss"},
+        };
+        for (size_t j = 0; j < COUNT_OF(subjects); j++)
+            if (!check(session, &subjects[j], error))
+                return false;
+    }
     return true;
 }
 

@@ -1,287 +1,232 @@
-// Linear layers. Each matmul is cut into blocks of its result, and a block is one thread's work: a
-// library's own threading would make sums depend on the number of threads.
-#include <math.h>
-
-#include "backend/cpu/kernels/column_sums.h"
-#include "backend/cpu/kernels/matmul/large_matmul.h"
+// Linear layers. An operation's matmuls, for all its groups and gradients, make one list of tasks.
+#include "backend/cpu/kernels/matmul/matmul_parts.h"
 #include "backend/cpu/kernels/matmul/skinny.h"
 #include "backend/grouped.h"
 
-typedef struct {
-    Matmul whole;
-    int64_t block_rows, block_columns, blocks;
-} BlockedMatmul;
-
-static BlockedMatmul cut(Matmul whole, int64_t rows, int64_t columns) {
-    return (BlockedMatmul){whole, rows, columns,
-                           divide_up(whole.rows, rows) * divide_up(whole.columns, columns)};
-}
-
-// Of the blocks that an operation should have, those of a matmul that is this share of its work.
-static int64_t share_of_blocks(int64_t blocks, double share) {
-    return (int64_t)ceil((double)blocks * share);
-}
-
-// docs/performance.md says what this choice rests on.
-#if defined(NEOX_ONEDNN) && LANES == 16
-#include <dnnl.h>
-
 enum {
-    WORKSPACE_FLOATS = 0,
-    MAX_BLOCK_COLUMNS = 512,
+    UNPACKED_FLOATS = LARGE_DEPTH * (LARGE_COLUMNS + 2 * NF4_BLOCK),
+    BIAS_COLUMNS = 4 * LANES, // for each task
+    BIAS_ROWS = 64,           // are summed before they join the total, which loses fewer digits
 };
 
-static bool multiply_block(const Matmul *block, const float *bias, float *workspace) {
-    (void)workspace;
-    if (bias)
-        copy_matrix(block->result, row_major(bias, 0), block->rows, block->columns, block->columns,
-                    1);
-    Matrix left = block->left, right = block->right;
-    bool left_plain = left.column_stride == 1 && left.row_stride >= block->depth;
-    bool right_plain = right.column_stride == 1 && right.row_stride >= block->columns;
-    return dnnl_sgemm(left_plain ? 'N' : 'T', right_plain ? 'N' : 'T', block->rows, block->columns,
-                      block->depth, 1, left.data, left_plain ? left.row_stride : left.column_stride,
-                      right.data, right_plain ? right.row_stride : right.column_stride,
-                      block->accumulate || bias, block->result.data,
-                      block->result.row_stride) == dnnl_success;
-}
-
-// Large blocks repack less, and many occupy more threads; but their shape orders oneDNN's sums.
-static BlockedMatmul cut_into_blocks(const Backend *backend, Matmul whole, double share) {
-    (void)backend;
-    const int64_t smallest = 128, enough = share_of_blocks(16, share);
-    BlockedMatmul blocks = cut(whole, MAX_BLOCK_COLUMNS, MAX_BLOCK_COLUMNS);
-    while (blocks.blocks < enough && blocks.block_columns > smallest)
-        blocks = blocks.block_rows == blocks.block_columns
-                     ? cut(whole, blocks.block_rows / 2, blocks.block_columns)
-                     : cut(whole, blocks.block_rows, blocks.block_rows);
-    return blocks;
-}
-#else
-enum {
-    WORKSPACE_FLOATS = LARGE_WORKSPACE_FLOATS,
-    MAX_BLOCK_COLUMNS = LARGE_COLUMNS,
-};
-
-static bool multiply_block(const Matmul *block, const float *bias, float *workspace) {
-    multiply_large(block, bias, workspace);
-    return true;
-}
-
-// Tall blocks repack least, so there are only as many as keep the threads evenly busy.
-static BlockedMatmul cut_into_blocks(const Backend *backend, Matmul whole, double share) {
-    int64_t threads = ((const CpuBackend *)backend)->threads,
-            across = divide_up(whole.columns, LARGE_COLUMNS);
-    int64_t down = min_i64(divide_up(threads > 1 ? share_of_blocks(4 * threads, share) : 1, across),
-                           divide_up(whole.rows, 2 * LARGE_STRIP));
-    return cut(whole, round_up(divide_up(whole.rows, down), TILE_ROWS),
-               round_up(divide_up(whole.columns, across), PANEL));
-}
-#endif
+typedef struct {
+    LargeMatmul whole;
+    Tensor packed_weight; // the right operand, if that is a weight narrower than fp32
+    bool is_forward;      // and so transposes the weight
+    MatmulParts parts;
+    int64_t first_rectangle; // among those of the whole list
+} Item;
 
 typedef struct {
-    CpuBackend *cpu;
-    Linear operation;
-    BlockedMatmul first, second;
+    Backend *backend;
     Scratch scratch;
-    int64_t first_task; // of a group, among all the groups' tasks
-} Work;
+    Item *items;
+    int64_t count, rectangles, rounds;
+    const Linear *biased; // whose bias gets its gradient after those, or NULL
+} List;
 
-enum {
-    TILE_DEPTH = 256, // of a weight that is unpacked
-    TILE_FLOATS = TILE_DEPTH * (MAX_BLOCK_COLUMNS + 2 * NF4_BLOCK),
-};
+// Even a dry run claims the scratch space, but it cannot write a list there.
+static List list_open(Backend *backend, const Linear *operation, int64_t most_items) {
+    bool is_packed = operation->weight.value.dtype != DTYPE_F32;
+    Scratch scratch = scratch_claim(backend, most_items * divide_up(sizeof(Item), sizeof(float)),
+                                    LARGE_WORKSPACE_FLOATS + (is_packed ? UNPACKED_FLOATS : 0));
+    return (List){backend, scratch, (Item *)scratch.shared};
+}
 
-static int64_t workspace_floats(const Linear *operation) {
-    return WORKSPACE_FLOATS + (operation->weight.value.dtype == DTYPE_F32 ? 0 : TILE_FLOATS);
+// The matmul is `share` of the list's work.
+static void list_add(List *list, Item item, double share) {
+    if (list->backend->dry_run)
+        return;
+    int threads = ((const CpuBackend *)list->backend)->threads;
+    item.whole.bf16 = bf16_matmuls_of(list->backend);
+    item.parts = parts_cut(&item.whole, (int64_t)(threads * share), threads == 1);
+    item.first_rectangle = list->rectangles;
+    list->items[list->count++] = item;
+    list->rectangles += item.parts.down * item.parts.across;
+    list->rounds = max_i64(list->rounds, item.parts.rounds);
+}
+
+static Tensor packed_weight_of(const Linear *operation) {
+    return operation->weight.value.dtype == DTYPE_F32 ? (Tensor){0} : operation->weight.value;
+}
+
+static void add_forward(List *list, const Linear *operation, double share) {
+    Tensor input = operation->input.value, output = operation->output.value;
+    Matmul matmul = {.result = matrix_of(output),
+                     .left = matrix_of(input),
+                     .right = transposed(matrix_of(operation->weight.value)),
+                     .rows = output.rows,
+                     .columns = output.columns,
+                     .depth = input.columns,
+                     .accumulate = operation->accumulates,
+                     .bias = floats(operation->bias.value)};
+    list_add(list, (Item){{matmul}, packed_weight_of(operation), true}, share);
+}
+
+static void add_backward(List *list, const Linear *operation, double share) {
+    Variable input = operation->input, weight = operation->weight;
+    Tensor gradient = operation->output.gradient;
+    Matmul for_weight = {.result = matrix_of(weight.gradient),
+                         .left = transposed(matrix_of(gradient)),
+                         .right = matrix_of(input.value),
+                         .rows = weight.value.rows,
+                         .columns = weight.value.columns,
+                         .depth = gradient.rows,
+                         .accumulate = true};
+    Matmul for_input = {.result = matrix_of(input.gradient),
+                        .left = matrix_of(gradient),
+                        .right = matrix_of(weight.value),
+                        .rows = gradient.rows,
+                        .columns = weight.value.columns,
+                        .depth = weight.value.rows,
+                        .accumulate = operation->accumulates};
+    if (tensor_present(weight.gradient) && tensor_present(input.gradient))
+        share /= 2;
+    if (tensor_present(weight.gradient))
+        list_add(list, (Item){{for_weight}}, share);
+    if (tensor_present(input.gradient))
+        list_add(list, (Item){{for_input}, packed_weight_of(operation)}, share);
 }
 
 // Some rows and columns of a packed weight, in fp32. NF4's columns come in whole blocks.
-static Matrix unpack(Tensor weight, Range rows, Range columns, float *tile) {
+static Matrix unpack(Tensor weight, Range rows, Range columns, float *block) {
     int64_t first = columns.first / NF4_BLOCK * NF4_BLOCK;
     int64_t width = min_i64(round_up(columns.end, NF4_BLOCK), weight.columns) - first;
     for (int64_t row = 0; row < rows.count; row++) {
         Tensor run = tensor_view(weight, (rows.first + row) * weight.columns + first, 1, width);
-        dtype_widen(weight.dtype, (const void *)run.address, tile + row * width, width);
+        dtype_widen(weight.dtype, (const void *)run.address, block + row * width, width);
     }
-    return row_major(tile + columns.first - first, width);
+    return row_major(block + columns.first - first, width);
 }
 
-// `block` has all but its right factor, which is those `columns` of the weight or its transpose.
-static bool multiply_packed(Matmul block, Tensor weight, bool transposes, Range columns,
-                            const float *bias, float *workspace) {
-    Matrix left = block.left;
-    int64_t depth = block.depth;
-    bool ok = true;
-    for (int64_t step = 0; ok && step * TILE_DEPTH < depth; step++) {
-        Range inner = range_of(step, TILE_DEPTH, depth);
-        float *tile = workspace + WORKSPACE_FLOATS;
-        block.left = corner(left, 0, inner.first);
-        block.right = transposes ? transposed(unpack(weight, columns, inner, tile))
-                                 : unpack(weight, inner, columns, tile);
-        block.depth = inner.count;
-        block.accumulate |= step > 0;
-        ok = multiply_block(&block, step ? NULL : bias, workspace);
+static void multiply_part(const Item *item, Range rows, Range columns, Range steps,
+                          float *workspace) {
+    LargeMatmul part = item->whole;
+    Matmul *matmul = &part.matmul;
+    float *unpacked = workspace + LARGE_WORKSPACE_FLOATS;
+    matmul->result = corner(matmul->result, rows.first, columns.first);
+    matmul->left = corner(matmul->left, rows.first, steps.first);
+    matmul->right = !tensor_present(item->packed_weight)
+                        ? corner(matmul->right, steps.first, columns.first)
+                    : item->is_forward
+                        ? transposed(unpack(item->packed_weight, columns, steps, unpacked))
+                        : unpack(item->packed_weight, steps, columns, unpacked);
+    matmul->rows = rows.count;
+    matmul->columns = columns.count;
+    matmul->depth = steps.count;
+    matmul->accumulate |= steps.first > 0;
+    matmul->bias = matmul->bias ? matmul->bias + columns.first : NULL;
+    multiply_large(&part, workspace);
+}
+
+static void multiply_rectangle(const Item *item, Range rows, Range columns, float *workspace) {
+    int64_t depth = item->whole.matmul.depth;
+    if (!tensor_present(item->packed_weight)) {
+        multiply_part(item, rows, columns, (Range){0, depth, depth}, workspace);
+        return;
     }
-    return ok;
+    for (int64_t first = columns.first; first < columns.end; first += LARGE_COLUMNS) {
+        int64_t end = min_i64(first + LARGE_COLUMNS, columns.end);
+        for (int64_t i = 0; i * LARGE_DEPTH < depth; i++)
+            multiply_part(item, rows, (Range){first, end - first, end},
+                          range_of(i, LARGE_DEPTH, depth), workspace);
+    }
 }
 
-typedef enum {
-    MAKES_OUTPUT,
-    MAKES_INPUT_GRADIENT,
-    MAKES_WEIGHT_GRADIENT,
-} Purpose;
-
-static void run_block(const Work *work, Purpose purpose, const BlockedMatmul *blocks, int64_t index,
-                      int thread, const float *bias) {
-    const Matmul *whole = &blocks->whole;
-    int64_t across = divide_up(whole->columns, blocks->block_columns);
-    Range rows = range_of(index / across, blocks->block_rows, whole->rows);
-    Range columns = range_of(index % across, blocks->block_columns, whole->columns);
-    Matmul block = {corner(whole->result, rows.first, columns.first),
-                    corner(whole->left, rows.first, 0),
-                    corner(whole->right, 0, columns.first),
-                    rows.count,
-                    columns.count,
-                    whole->depth,
-                    whole->accumulate};
-    Tensor weight = work->operation.weight.value;
-    float *workspace = thread_workspace(work->scratch, thread);
-    bias = bias ? bias + columns.first : NULL;
-    if (purpose == MAKES_WEIGHT_GRADIENT || weight.dtype == DTYPE_F32
-            ? !multiply_block(&block, bias, workspace)
-            : !multiply_packed(block, weight, purpose == MAKES_OUTPUT, columns, bias, workspace))
-        work->cpu->matmul_failed = true;
+static void add_bias_gradient(const Linear *operation, int64_t task) {
+    Tensor gradient = operation->output.gradient;
+    Range columns = range_of(task, BIAS_COLUMNS, gradient.columns);
+    for (int64_t first = 0; first < gradient.rows; first += BIAS_ROWS) {
+        Vector sums[BIAS_COLUMNS / LANES] = {{0}};
+        for (int64_t row = first; row < min_i64(first + BIAS_ROWS, gradient.rows); row++) {
+            UNROLLED for (int i = 0; i < BIAS_COLUMNS; i += LANES) {
+                if (i < columns.count)
+                    sums[i / LANES] +=
+                        load_some(row_of(gradient, row) + columns.first + i, columns.count - i);
+            }
+        }
+        add_floats(floats(operation->bias.gradient) + columns.first, (const float *)sums,
+                   columns.count);
+    }
 }
 
-static void forward_task(const void *context, int64_t task, int thread) {
-    const Work *work = context;
-    run_block(work, MAKES_OUTPUT, &work->first, task, thread, floats(work->operation.bias.value));
+// Round by round, so that the longest tasks come first and threads finish together.
+static void list_task(const void *context, int64_t task, int thread) {
+    const List *list = context;
+    if (task >= list->rounds * list->rectangles) {
+        add_bias_gradient(list->biased, task - list->rounds * list->rectangles);
+        return;
+    }
+    int64_t rectangle = task % list->rectangles;
+    const Item *item = &list->items[list->count - 1];
+    while (item->first_rectangle > rectangle)
+        item--;
+    Range rows, columns;
+    if (parts_get(&item->whole.matmul, item->parts, rectangle - item->first_rectangle,
+                  task / list->rectangles, &rows, &columns))
+        multiply_rectangle(item, rows, columns, thread_workspace(list->scratch, thread));
 }
 
-static Work forward_work(Backend *backend, const Linear *operation, double share) {
-    Tensor input = operation->input.value, output = operation->output.value;
-    Matmul matmul = {
-        matrix_of(output),     matrix_of(input), transposed(matrix_of(operation->weight.value)),
-        output.rows,           output.columns,   input.columns,
-        operation->accumulates};
-    return (Work){(CpuBackend *)backend, *operation, cut_into_blocks(backend, matmul, share)};
+static void list_run(const List *list) {
+    int64_t bias_tasks = list->biased ? divide_up(list->biased->weight.value.rows, BIAS_COLUMNS) : 0;
+    run_tasks(list->backend, list->rounds * list->rectangles + bias_tasks, list_task, list);
 }
 
-static bool is_skinny(const Linear *operation, int64_t rows) {
+static bool is_skinny(const Backend *backend, const Linear *operation, int64_t rows) {
     return rows <= SKINNY_MAX_TOKENS && operation->weight.value.dtype == DTYPE_F32 &&
-           !operation->accumulates;
+           !operation->accumulates && !backend->rounds_matmuls;
 }
 
 void KERNEL(linear_forward)(Backend *backend, const Linear *operation) {
-    Work work = forward_work(backend, operation, 1);
-    work.scratch = scratch_claim(backend, 0, workspace_floats(operation));
-    if (is_skinny(operation, operation->input.value.rows))
+    List list = list_open(backend, operation, 1);
+    if (is_skinny(backend, operation, operation->input.value.rows)) {
         skinny_linear(backend, operation);
-    else
-        run_tasks(backend, work.first.blocks, forward_task, &work);
-}
-
-static void sum_rows(Tensor gradient, int64_t task, float *sums) {
-    float *sum = sums + task * gradient.columns;
-    clear_floats(sum, gradient.columns);
-    Range rows = task_rows(gradient, task);
-    for (int64_t row = rows.first; row < rows.end; row++)
-        add_floats(sum, row_of(gradient, row), gradient.columns);
-}
-
-// The three gradients share one list of tasks, longest first, so that threads finish together.
-static void backward_task(const void *context, int64_t task, int thread) {
-    const Work *work = context;
-    int64_t blocks = work->first.blocks + work->second.blocks;
-    if (task < work->first.blocks)
-        run_block(work, MAKES_WEIGHT_GRADIENT, &work->first, task, thread, NULL);
-    else if (task < blocks)
-        run_block(work, MAKES_INPUT_GRADIENT, &work->second, task - work->first.blocks, thread,
-                  NULL);
-    else
-        sum_rows(work->operation.output.gradient, task - blocks, work->scratch.shared);
-}
-
-static Work backward_work(Backend *backend, const Linear *operation, double share) {
-    Variable input = operation->input, weight = operation->weight;
-    Tensor gradient = operation->output.gradient;
-    int64_t tokens = gradient.rows, out = weight.value.rows, in = weight.value.columns;
-    Matmul for_weight = {matrix_of(weight.gradient),
-                         transposed(matrix_of(gradient)),
-                         matrix_of(input.value),
-                         out,
-                         in,
-                         tokens,
-                         true};
-    Matmul for_input = {
-        matrix_of(input.gradient), matrix_of(gradient), matrix_of(weight.value), tokens, in, out,
-        operation->accumulates};
-    const BlockedMatmul none = {.blocks = 0};
-    return (Work){
-        (CpuBackend *)backend, *operation,
-        tensor_present(weight.gradient) ? cut_into_blocks(backend, for_weight, share) : none,
-        tensor_present(input.gradient) ? cut_into_blocks(backend, for_input, share) : none};
+        return;
+    }
+    add_forward(&list, operation, 1);
+    list_run(&list);
 }
 
 void KERNEL(linear_backward)(Backend *backend, const Linear *operation) {
-    Tensor gradient = operation->output.gradient;
-    int64_t bias_tasks = tensor_present(operation->bias.gradient) ? row_tasks(gradient) : 0;
-    Work work = backward_work(backend, operation, 1);
-    work.scratch = scratch_claim(backend, bias_tasks * operation->weight.value.rows,
-                                 workspace_floats(operation));
-    run_tasks(backend, work.first.blocks + work.second.blocks + bias_tasks, backward_task, &work);
-    add_column_sums(backend, operation->bias.gradient, work.scratch.shared, bias_tasks);
+    List list = list_open(backend, operation, 2);
+    list.biased = tensor_present(operation->bias.gradient) ? operation : NULL;
+    add_backward(&list, operation, 1);
+    list_run(&list);
 }
 
-// The groups that have rows, whose tasks make one list.
-typedef struct {
-    Work *works;
-    int64_t count, tasks, most_rows;
-    TaskFunction *function;
-} Groups;
-
-// Even a dry run claims the scratch space, but it has no offsets to read, and so no groups.
-static Groups list_groups(Backend *backend, const GroupedLinear *operation, bool is_forward) {
-    int64_t list_floats = grouped_count(operation) * divide_up(sizeof(Work), sizeof(float));
-    Scratch scratch = scratch_claim(backend, list_floats, workspace_floats(&operation->linear));
-    Groups groups = {(Work *)scratch.shared, .function = is_forward ? forward_task : backward_task};
+static int64_t rows_of_group(const GroupedLinear *operation, int64_t group) {
     const int32_t *offsets = (const int32_t *)operation->offsets.address;
-    for (int64_t group = 0; !backend->dry_run && group < grouped_count(operation); group++) {
-        int64_t rows = offsets[group + 1] - offsets[group];
+    return offsets[group + 1] - offsets[group];
+}
+
+static void run_groups(Backend *backend, const GroupedLinear *operation, bool is_forward) {
+    int64_t groups = grouped_count(operation), most_rows = 0;
+    List list = list_open(backend, &operation->linear, 2 * groups);
+    if (backend->dry_run)
+        return;
+    for (int64_t group = 0; group < groups; group++)
+        most_rows = max_i64(most_rows, rows_of_group(operation, group));
+    for (int64_t group = 0; group < groups; group++) {
+        int64_t rows = rows_of_group(operation, group);
         if (rows == 0)
             continue;
-        Linear part = grouped_part(operation, group, offsets[group], rows);
+        Linear part = grouped_part(operation, group,
+                                   ((const int32_t *)operation->offsets.address)[group], rows);
         double share = (double)rows / (double)operation->linear.input.value.rows;
-        Work *work = &groups.works[groups.count++];
-        *work = (is_forward ? forward_work : backward_work)(backend, &part, share);
-        work->scratch = scratch;
-        work->first_task = groups.tasks;
-        groups.tasks += work->first.blocks + work->second.blocks;
-        groups.most_rows = max_i64(groups.most_rows, rows);
+        if (!is_forward)
+            add_backward(&list, &part, share);
+        else if (is_skinny(backend, &part, most_rows))
+            skinny_linear(backend, &part);
+        else
+            add_forward(&list, &part, share);
     }
-    return groups;
-}
-
-static void group_task(const void *context, int64_t task, int thread) {
-    const Groups *groups = context;
-    const Work *work = &groups->works[groups->count - 1];
-    while (work->first_task > task)
-        work--;
-    groups->function(work, task - work->first_task, thread);
+    list_run(&list);
 }
 
 void KERNEL(grouped_linear_forward)(Backend *backend, const GroupedLinear *operation) {
-    Groups groups = list_groups(backend, operation, true);
-    if (!is_skinny(&operation->linear, groups.most_rows)) {
-        run_tasks(backend, groups.tasks, group_task, &groups);
-        return;
-    }
-    for (int64_t i = 0; i < groups.count; i++)
-        skinny_linear(backend, &groups.works[i].operation);
+    run_groups(backend, operation, true);
 }
 
 void KERNEL(grouped_linear_backward)(Backend *backend, const GroupedLinear *operation) {
-    Groups groups = list_groups(backend, operation, false);
-    run_tasks(backend, groups.tasks, group_task, &groups);
+    run_groups(backend, operation, false);
 }

@@ -64,7 +64,7 @@ static void multiply_into(const Iteration *iteration, int thread, Matrix result,
     if (iteration->rows * iteration->columns <= CACHED_ELEMENTS)
         multiply(&matmul);
     else
-        multiply_large(&matmul, NULL, thread_workspace(iteration->scratch, thread));
+        multiply_large(&(LargeMatmul){matmul}, thread_workspace(iteration->scratch, thread));
 }
 
 // `to` is row-major, or the transpose of such a matrix.

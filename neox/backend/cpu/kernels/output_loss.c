@@ -1,135 +1,65 @@
 // The output layer and the cross-entropy, forward and backward, for a piece of the tokens at a
-// time.
+// time. Logits are laid out [vocabulary, tokens], with a token to each vector lane.
 //
-// Logits are laid out [vocabulary, tokens], with a token to each vector lane, and made in tiles of
-// the vocabulary. A first sweep exponentiates each tile against its own peak while it is in cache.
-// Once every token's total is known, a second sweep rescales each tile into the logits' gradient
-// and feeds both backward matmuls from it. The weights are read where they lie and never repacked.
+// A token's logits are exponentiated against one shift, so the softmax is those exponentials times
+// a scale that can be applied last. A first sweep makes them a tile at a time, and multiplies each
+// tile into the input's gradient while it is in cache. Once the scales are known, a second sweep
+// makes the weight's gradient. The labels' terms are kept apart, and added exactly.
+//
+// The usual shift, the largest logit, would take a sweep of its own. Any value near it will do, so
+// one logit is the guess, and the first sweep is repeated in the rare case that this was far out.
 #include <math.h>
 
-#include "backend/cpu/kernels/matmul/matmul.h"
+#include "backend/cpu/kernels/matmul/large_matmul.h"
 #include "backend/softcap.h"
 
 enum {
-    PIECE = 256,         // tokens: enough to pay for streaming the weights and their gradient
-    STRIDE = PIECE + 16, // between rows of logits; a power of two would crowd a few cache sets
-    TILE = 96,           // rows of the vocabulary
-    MAX_SLABS = 64,      // a slab is a task's run of tiles, with its own sum for the input gradient
-    CHANNELS_PER_TASK = 16,
+    PIECE = 256,            // tokens: enough to pay for streaming the weights and their gradient
+    STRIDE = PIECE + LINE,  // between rows of logits; a power of two would crowd a few cache sets
+    TILE = 4 * LARGE_STRIP, // rows of the vocabulary, at most
+    MAX_SLABS = 64, // a slab is a task's run of tiles, with its own sum for the input's gradient
+    TOKENS_PER_TASK = 4,
+    MAX_MISS = 40, // of a shift from the peak; e^40 and its inverse leave room for what they scale
 };
+
+// For each token of a piece.
+typedef struct {
+    float shifts[PIECE], totals[PIECE], scales[PIECE];
+    float label_exponentials[PIECE], label_gradients[PIECE];
+    float slab_peaks[MAX_SLABS][PIECE], slab_totals[MAX_SLABS][PIECE];
+    atomic_bool missed;
+} Softmax;
 
 typedef struct {
     const OutputLoss *operation;
-    int64_t vocabulary, hidden, tiles, slabs;
+    Bf16Matmuls *bf16;
+    int64_t vocabulary, hidden, slabs;
     bool with_gradients;
     int ranks;
     Range tokens;
     int64_t lanes; // tokens.count, rounded up to whole vectors
 
-    Scratch scratch;        // a workspace holds one tile of the logits' gradient
-    float *by_channel;      // the input times log2(e), as panels of [hidden, PANEL tokens]
-    float *by_token;        // the input, as panels of [PIECE, PANEL channels]
-    float *weights;         // [vocabulary, STRIDE]: 2^(logit - its tile's peak) * the cap's slope
-    float *peaks, *totals;  // [tiles, PIECE]; peaks become scales, and the first totals the sums
+    Scratch scratch;
+    Softmax *softmax;
     float *summaries;       // as in VocabularySplit
-    float *input_gradients; // [slabs, hidden, PIECE]
+    float *packed_input;    // for the logits
+    float *scaled_input;    // [PIECE, hidden]
+    float *exponentials;    // [vocabulary, STRIDE]: times the cap's slope, and 0 at the label
+    float *input_gradients; // [slabs, PIECE, hidden], not yet scaled
 } Piece;
 
 static int32_t label_of(const Piece *piece, int64_t token) {
     return ((const int32_t *)piece->operation->labels.address)[piece->tokens.first + token];
 }
 
-static float weight_of(const Piece *piece, int64_t token) {
-    Tensor weights = piece->operation->loss_weights;
-    return floats(weights)[weights.rows > 1 ? piece->tokens.first + token : 0];
+// Its row of this rank's weight, if that is among `ids`, or -1. A masked label never is.
+static int64_t label_among(const Piece *piece, int64_t token, Range ids) {
+    int64_t id = label_of(piece, token) - piece->operation->split.first_id;
+    return id >= ids.first && id < ids.end ? id : -1;
 }
 
-// It may lie outside this rank's rows, as a masked one always does.
-static int64_t label_row(const Piece *piece, int64_t token) {
-    return label_of(piece, token) - piece->operation->split.first_id;
-}
-
-static Range tiles_of(const Piece *piece, int64_t slab) {
-    int64_t first = slab * piece->tiles / piece->slabs;
-    int64_t end = (slab + 1) * piece->tiles / piece->slabs;
-    return (Range){first, end - first, end};
-}
-
-static Matrix token_panel(const Piece *piece, int64_t first_token) {
-    return row_major(piece->by_channel + first_token * piece->hidden, PANEL);
-}
-
-static Matrix channel_panel(const Piece *piece, int64_t first_channel) {
-    return row_major(piece->by_token + first_channel * PIECE, PANEL);
-}
-
-static void pack_input(const void *context, int64_t task, int thread) {
-    (void)thread;
-    const Piece *piece = context;
-    Range tokens = range_of(task, PANEL, piece->tokens.count);
-    Matrix input =
-        corner(matrix_of(piece->operation->input.value), piece->tokens.first + tokens.first, 0);
-    copy_matrix(token_panel(piece, tokens.first), transposed(input), piece->hidden, tokens.count,
-                PANEL, LOG2_E);
-    for (int64_t channel = 0; piece->with_gradients && channel < piece->hidden; channel += PANEL)
-        copy_matrix(corner(channel_panel(piece, channel), tokens.first, 0),
-                    corner(input, 0, channel), tokens.count,
-                    min_i64(PANEL, piece->hidden - channel), PANEL, 1);
-}
-
-static void exponentiate(float *logits, int64_t rows, float cap, float *peak_out,
-                         float *total_out) {
-    for (int64_t row = 0; cap > 0 && row < rows; row++)
-        store(logits + row * STRIDE, softcap_lanes(load(logits + row * STRIDE), cap));
-    Vector peak = column_peaks(logits, rows, STRIDE), total = splat(0);
-    for (int64_t row = 0; row < rows; row++) {
-        Vector logit = load(logits + row * STRIDE), weight = power_of_two(logit - peak);
-        store(logits + row * STRIDE, cap > 0 ? weight * softcap_slopes(logit, cap) : weight);
-        total += weight;
-    }
-    store(peak_out, peak);
-    store(total_out, total);
-}
-
-static void add_bias(float *logits, const float *bias, int64_t rows) {
-    for (int64_t row = 0; row < rows; row++)
-        add_some(logits + row * STRIDE, splat(bias[row] * LOG2_E), LANES);
-}
-
-// One of several parts of a tile's rows. After the last tile there is nothing.
-static Lookahead part_of_tile(const Piece *piece, Matrix matrix, int64_t tile, int64_t part,
-                              int64_t parts) {
-    if (tile == piece->tiles)
-        return (Lookahead){0};
-    Range ids = range_of(tile, TILE, piece->vocabulary);
-    int64_t size = ids.count * matrix.row_stride, first = part * size / parts;
-    return one_run(corner(matrix, ids.first, 0).data + first, (part + 1) * size / parts - first);
-}
-
-static void forward_slab(const void *context, int64_t slab, int thread) {
-    (void)thread;
-    const Piece *piece = context;
-    Range tiles = tiles_of(piece, slab);
-    for (int64_t tile = tiles.first; tile < tiles.end; tile++) {
-        Range ids = range_of(tile, TILE, piece->vocabulary);
-        Matrix weight = corner(matrix_of(piece->operation->weight.value), ids.first, 0);
-        float *logits = piece->weights + ids.first * STRIDE;
-        for (int64_t first = 0; first < piece->lanes; first += PANEL) {
-            int64_t count = min_i64(PANEL, piece->lanes - first);
-            multiply(
-                &(Matmul){row_major(logits + first, STRIDE), weight, token_panel(piece, first),
-                          ids.count, count, piece->hidden, false,
-                          part_of_tile(piece, matrix_of(piece->operation->weight.value), tile + 1,
-                                       first / PANEL, divide_up(piece->lanes, PANEL))});
-            for (int64_t i = first; i < first + count; i += LANES) {
-                if (tensor_present(piece->operation->bias.value))
-                    add_bias(logits + i, floats(piece->operation->bias.value) + ids.first,
-                             ids.count);
-                exponentiate(logits + i, ids.count, piece->operation->softcap * LOG2_E,
-                             piece->peaks + tile * PIECE + i, piece->totals + tile * PIECE + i);
-            }
-        }
-    }
+static const float *input_of(const Piece *piece, int64_t token) {
+    return row_of(piece->operation->input.value, piece->tokens.first + token);
 }
 
 // A token's log-sum-exp and its label's logit, as one rank sees them.
@@ -137,162 +67,293 @@ static float *summary_of(const Piece *piece, int rank, int64_t token) {
     return piece->summaries + 2 * (rank * piece->tokens.count + token);
 }
 
-static float logit_of(const Piece *piece, int64_t token, int64_t row) {
-    const OutputLoss *operation = piece->operation;
-    float bias = tensor_present(operation->bias.value) ? floats(operation->bias.value)[row] : 0;
-    float logit = bias + dot(row_of(operation->input.value, piece->tokens.first + token),
-                             row_of(operation->weight.value, row), piece->hidden);
-    return softcap(logit, operation->softcap);
+static float *own_summary(const Piece *piece, int64_t token) {
+    return summary_of(piece, piece->operation->split.rank, token);
 }
 
-// For one vector of tokens: their summaries, and each tile's factor towards this rank's own
-// softmax.
-static void summarize_tiles(const void *context, int64_t task, int thread) {
-    (void)thread;
-    const Piece *piece = context;
-    const OutputLoss *operation = piece->operation;
-    Range tokens = range_of(task, LANES, piece->tokens.count);
-    float *peaks = piece->peaks + tokens.first;
-    Vector peak = column_peaks(peaks, piece->tiles, PIECE), total = splat(0);
-    for (int64_t tile = 0; tile < piece->tiles; tile++) {
-        Vector shrink = power_of_two(load(peaks + tile * PIECE) - peak);
-        store(peaks + tile * PIECE, shrink);
-        total += shrink * load(piece->totals + tile * PIECE + tokens.first);
-    }
-    store(piece->totals + tokens.first, total);
-    for (int64_t lane = 0; lane < tokens.count; lane++) {
-        int64_t token = tokens.first + lane, row = label_row(piece, token);
-        float *summary = summary_of(piece, operation->split.rank, token);
-        summary[0] = (double)peak[lane] * M_LN2 + log((double)total[lane]);
-        summary[1] = row < 0 || row >= piece->vocabulary ? 0 : logit_of(piece, token, row);
-    }
+static Range ids_of(const Piece *piece, int64_t slab) {
+    return share_of(piece->vocabulary, LARGE_STRIP, slab, piece->slabs);
 }
 
-// The same tokens' losses, and the scale that turns each tile into a gradient.
-static void combine_summaries(const void *context, int64_t task, int thread) {
+static Matrix exponentials_from(const Piece *piece, int64_t id) {
+    return row_major(piece->exponentials + id * STRIDE, STRIDE);
+}
+
+static float *input_gradient_of(const Piece *piece, int64_t slab, int64_t token) {
+    return piece->input_gradients + (slab * PIECE + token) * piece->hidden;
+}
+
+static LargeMatmul for_logits(const Piece *piece, Range ids) {
+    Matmul matmul = {.result = exponentials_from(piece, ids.first),
+                     .left = corner(matrix_of(piece->operation->weight.value), ids.first, 0),
+                     .right = transposed(row_major(input_of(piece, 0), piece->hidden)),
+                     .rows = ids.count,
+                     .columns = piece->tokens.count,
+                     .depth = piece->hidden};
+    return (LargeMatmul){matmul, piece->bf16, piece->packed_input};
+}
+
+// The label's logit falls short of the peak by less than the loss. If this rank has no label, any
+// word's serves.
+static float guess_peak(const Piece *piece, int64_t token) {
+    const OutputLoss *operation = piece->operation;
+    int64_t id = max_i64(label_of(piece, token), 0) % piece->vocabulary;
+    float bias = tensor_present(operation->bias.value) ? floats(operation->bias.value)[id] : 0;
+    float product = dot(input_of(piece, token), row_of(operation->weight.value, id), piece->hidden);
+    return softcap(product + bias, operation->softcap);
+}
+
+static void prepare(const void *context, int64_t task, int thread) {
     (void)thread;
     const Piece *piece = context;
-    Range tokens = range_of(task, LANES, piece->tokens.count);
-    Vector scale = splat(0);
+    int64_t panels = divide_up(piece->lanes, PANEL);
+    if (task < panels) {
+        LargeMatmul matmul = for_logits(piece, (Range){0});
+        prepack_panel(&matmul, task, piece->packed_input);
+        return;
+    }
+    Range tokens = range_of(task - panels, LANES, piece->tokens.count);
+    store(piece->softmax->shifts + tokens.first, splat(0));
     for (int64_t token = tokens.first; token < tokens.end; token++) {
-        double peak = -INFINITY, total = 0, logit = 0;
-        for (int rank = 0; rank < piece->ranks; rank++)
-            peak = fmax(peak, summary_of(piece, rank, token)[0]);
-        for (int rank = 0; rank < piece->ranks; rank++) {
-            total += exp(summary_of(piece, rank, token)[0] - peak);
-            logit += summary_of(piece, rank, token)[1];
+        piece->softmax->shifts[token] = guess_peak(piece, token);
+        own_summary(piece, token)[1] = 0;
+    }
+}
+
+static void finish_logits(const Piece *piece, Range ids) {
+    const float *bias = floats(piece->operation->bias.value);
+    float cap = piece->operation->softcap;
+    int64_t count = piece->tokens.count;
+    for (int64_t id = ids.first; (bias || cap > 0 || count < piece->lanes) && id < ids.end; id++) {
+        float *logits = exponentials_from(piece, id).data;
+        for (int64_t i = 0; i < count; i += LANES) {
+            Vector logit = load_some(logits + i, count - i) + (bias ? bias[id] : 0);
+            store(logits + i, cap > 0 ? softcap_lanes(logit, cap) : logit);
         }
-        bool counts = label_of(piece, token) >= 0;
-        double own = exp(summary_of(piece, piece->operation->split.rank, token)[0] - peak) / total;
-        double log_sum_exp = peak + log(total), z = piece->operation->z_loss * log_sum_exp;
-        floats(piece->operation->losses)[piece->tokens.first + token] =
-            counts ? log_sum_exp - logit + z * log_sum_exp : 0;
-        if (counts && piece->with_gradients)
-            scale[token - tokens.first] =
-                weight_of(piece, token) * (1 + 2 * z) * own / piece->totals[token];
     }
-    float *peaks = piece->peaks + tokens.first;
-    for (int64_t tile = 0; tile < piece->tiles; tile++)
-        store(peaks + tile * PIECE, load(peaks + tile * PIECE) * scale);
 }
 
-// gradient[ids, tokens] = the token's weight * (softmax - one_hot(label)) * the cap's slope
-static void differentiate_tile(const Piece *piece, int64_t tile, Range ids, float *gradient) {
-    const float *weights = piece->weights + ids.first * STRIDE,
-                *scale = piece->peaks + tile * PIECE;
-    for (int64_t row = 0, lanes = piece->lanes; row < ids.count; row++)
-        for (int64_t i = 0; i < lanes; i += LANES)
-            store(gradient + row * STRIDE + i, load(weights + row * STRIDE + i) * load(scale + i));
+// For `vectors` of tokens from `first` on, which is a constant at each call.
+ALWAYS_INLINE void exponentiate(const Piece *piece, int64_t slab, Range ids, int64_t first,
+                                int vectors, float cap) {
+    Softmax *softmax = piece->softmax;
+    Vector shifts[TILE_VECTORS], peaks[TILE_VECTORS], totals[TILE_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        shifts[v] = load(softmax->shifts + first + v * LANES);
+        peaks[v] = load(softmax->slab_peaks[slab] + first + v * LANES);
+        totals[v] = splat(0);
+    }
+    float *row = exponentials_from(piece, ids.first).data + first;
+    for (int64_t i = 0; i < ids.count; i++, row += STRIDE) {
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            Vector logit = load(row + v * LANES);
+            Vector power = power_of_two((logit - shifts[v]) * LOG2_E);
+            store(row + v * LANES, cap > 0 ? power * softcap_slopes(logit, cap) : power);
+            peaks[v] = maximum(peaks[v], logit);
+            totals[v] += power;
+        }
+    }
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        store(softmax->slab_peaks[slab] + first + v * LANES, peaks[v]);
+        add_some(softmax->slab_totals[slab] + first + v * LANES, totals[v], LANES);
+    }
+}
+
+static void exponentiate_tile(const Piece *piece, int64_t slab, Range ids) {
+    float cap = piece->operation->softcap;
+    int64_t labelled[PIECE], count = 0, first = 0;
     for (int64_t token = 0; token < piece->tokens.count; token++) {
-        int64_t label = label_row(piece, token);
-        if (label < ids.first || label >= ids.end)
-            continue;
-        float logit = summary_of(piece, piece->operation->split.rank, token)[1];
-        gradient[(label - ids.first) * STRIDE + token] -=
-            weight_of(piece, token) * softcap_slope(logit, piece->operation->softcap);
+        int64_t id = label_among(piece, token, ids);
+        if (id >= 0) {
+            own_summary(piece, token)[1] = exponentials_from(piece, id).data[token];
+            labelled[count++] = token;
+        }
+    }
+    for (; cap == 0 && first + PANEL <= piece->lanes; first += PANEL)
+        exponentiate(piece, slab, ids, first, TILE_VECTORS, 0);
+    for (; first < piece->lanes; first += LANES)
+        exponentiate(piece, slab, ids, first, 1, cap);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t token = labelled[i];
+        float *power = exponentials_from(piece, label_among(piece, token, ids)).data + token;
+        piece->softmax->label_exponentials[token] = *power;
+        *power = 0;
     }
 }
 
-static void add_bias_gradient(const Piece *piece, Range ids, const float *gradient) {
-    for (int64_t row = 0; row < ids.count; row++) {
-        Vector total = splat(0);
-        for (int64_t i = 0; i < piece->lanes; i += LANES)
-            total += load(gradient + row * STRIDE + i);
-        floats(piece->operation->bias.gradient)[ids.first + row] += sum_lanes(total);
-    }
-}
-
-static void backward_slab(const void *context, int64_t slab, int thread) {
+static void sweep_forward(const void *context, int64_t slab, int thread) {
     const Piece *piece = context;
-    Variable weight = piece->operation->weight;
-    int64_t hidden = piece->hidden;
-    Matrix gradient = row_major(thread_workspace(piece->scratch, thread), STRIDE);
-    Matrix input_gradient = row_major(piece->input_gradients + slab * hidden * PIECE, PIECE);
-    Range tiles = tiles_of(piece, slab);
-    for (int64_t tile = tiles.first; tile < tiles.end; tile++) {
-        Range ids = range_of(tile, TILE, piece->vocabulary);
-        differentiate_tile(piece, tile, ids, gradient.data);
-        if (tensor_present(piece->operation->bias.gradient))
-            add_bias_gradient(piece, ids, gradient.data);
-        for (int64_t channel = 0; tensor_present(weight.gradient) && channel < hidden;
-             channel += PANEL)
-            multiply(&(Matmul){corner(matrix_of(weight.gradient), ids.first, channel), gradient,
-                               channel_panel(piece, channel), ids.count,
-                               min_i64(PANEL, hidden - channel), piece->tokens.count, true,
-                               part_of_tile(piece, matrix_of(weight.value), tile, channel / PANEL,
-                                            divide_up(hidden, PANEL))});
-        multiply(&(Matmul){input_gradient,
-                           transposed(corner(matrix_of(weight.value), ids.first, 0)), gradient,
-                           hidden, piece->lanes, ids.count, tile > tiles.first,
-                           part_of_tile(piece, row_major(piece->weights, STRIDE), tile + 1, 0, 1)});
+    float *workspace = thread_workspace(piece->scratch, thread);
+    for (int64_t i = 0; i < piece->lanes; i += LANES) {
+        store(piece->softmax->slab_peaks[slab] + i, splat(-INFINITY));
+        store(piece->softmax->slab_totals[slab] + i, splat(0));
+    }
+    Range all = ids_of(piece, slab);
+    for (int64_t tile = 0, tiles = divide_up(all.count, TILE); tile < tiles; tile++) {
+        Range ids = share_of(all.count, LARGE_STRIP, tile, tiles);
+        ids.first += all.first, ids.end += all.first;
+        LargeMatmul logits = for_logits(piece, ids);
+        multiply_large(&logits, workspace);
+        finish_logits(piece, ids);
+        exponentiate_tile(piece, slab, ids);
+        if (!piece->with_gradients)
+            continue;
+        Matmul for_input = {.result = row_major(input_gradient_of(piece, slab, 0), piece->hidden),
+                            .left = transposed(logits.matmul.result),
+                            .right = logits.matmul.left,
+                            .rows = piece->tokens.count,
+                            .columns = piece->hidden,
+                            .depth = ids.count,
+                            .accumulate = tile > 0};
+        if (ids.end + LARGE_STRIP <= piece->vocabulary)
+            for_input.ahead = look_at(corner(for_input.right, ids.count, 0), LARGE_STRIP,
+                                      min_i64(piece->hidden, LARGE_DEPTH));
+        multiply_large(&(LargeMatmul){for_input, piece->bf16, .is_cached = true}, workspace);
     }
 }
 
-static void gather_input_gradient(const void *context, int64_t task, int thread) {
+// This rank's log-sum-exps for one vector of tokens, or better shifts.
+static void summarize(const void *context, int64_t task, int thread) {
     (void)thread;
     const Piece *piece = context;
-    Range channels = range_of(task, CHANNELS_PER_TASK, piece->hidden);
-    float *sum = piece->input_gradients + channels.first * PIECE;
-    for (int64_t slab = 1; slab < piece->slabs; slab++)
-        for (int64_t i = 0; i < channels.count; i++)
-            add_floats(sum + i * PIECE, sum + (slab * piece->hidden + i) * PIECE, piece->lanes);
-    Matrix destination = matrix_of(piece->operation->input.gradient);
-    copy_matrix(corner(destination, piece->tokens.first, channels.first),
-                transposed(row_major(sum, PIECE)), piece->tokens.count, channels.count,
-                channels.count, 1);
+    Softmax *softmax = piece->softmax;
+    Range tokens = range_of(task, LANES, piece->tokens.count);
+    Vector peak = splat(-INFINITY), total = splat(0);
+    for (int64_t slab = 0; slab < piece->slabs; slab++) {
+        peak = maximum(peak, load(softmax->slab_peaks[slab] + tokens.first));
+        total += load(softmax->slab_totals[slab] + tokens.first);
+    }
+    store(softmax->totals + tokens.first, total);
+    for (int64_t lane = 0; lane < tokens.count; lane++) {
+        float *shift = &softmax->shifts[tokens.first + lane];
+        own_summary(piece, tokens.first + lane)[0] = *shift + log((double)total[lane]);
+        if (fabsf(peak[lane] - *shift) > MAX_MISS) {
+            *shift = peak[lane];
+            softmax->missed = true;
+        }
+    }
+}
+
+// The token's loss, its scale, and the gradient of its label's logit if this rank has that.
+static void combine_summaries(const Piece *piece, int64_t token, bool has_label) {
+    const OutputLoss *operation = piece->operation;
+    Softmax *softmax = piece->softmax;
+    double peak = -INFINITY, total = 0, logit = 0;
+    for (int rank = 0; rank < piece->ranks; rank++)
+        peak = fmax(peak, summary_of(piece, rank, token)[0]);
+    for (int rank = 0; rank < piece->ranks; rank++) {
+        total += exp(summary_of(piece, rank, token)[0] - peak);
+        logit += summary_of(piece, rank, token)[1];
+    }
+    bool counts = label_of(piece, token) >= 0;
+    double log_sum_exp = peak + log(total), z = operation->z_loss * log_sum_exp;
+    floats(operation->losses)[piece->tokens.first + token] =
+        counts ? log_sum_exp - logit + z * log_sum_exp : 0;
+    if (!piece->with_gradients)
+        return;
+    Tensor weights = operation->loss_weights;
+    double weight = floats(weights)[weights.rows > 1 ? piece->tokens.first + token : 0];
+    double own_share = exp(own_summary(piece, token)[0] - peak) / total;
+    double scale = weight * (1 + 2 * z) * own_share / softmax->totals[token];
+    softmax->scales[token] = counts ? scale : 0;
+    if (has_label)
+        softmax->label_gradients[token] = scale * softmax->label_exponentials[token] -
+                                          weight * softcap_slope((float)logit, operation->softcap);
+}
+
+static void finish_tokens(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Piece *piece = context;
+    const OutputLoss *operation = piece->operation;
+    Range tokens = range_of(task, TOKENS_PER_TASK, piece->tokens.count);
+    int64_t hidden = piece->hidden;
+    for (int64_t slab = 1; piece->with_gradients && slab < piece->slabs; slab++)
+        add_floats(input_gradient_of(piece, 0, tokens.first),
+                   input_gradient_of(piece, slab, tokens.first), tokens.count * hidden);
+    for (int64_t token = tokens.first; token < tokens.end; token++) {
+        int64_t label =
+            label_among(piece, token, range_of(0, piece->vocabulary, piece->vocabulary));
+        combine_summaries(piece, token, label >= 0);
+        if (!piece->with_gradients)
+            continue;
+        float *gradient = row_of(operation->input.gradient, piece->tokens.first + token);
+        float scale = piece->softmax->scales[token];
+        scale_floats(piece->scaled_input + token * hidden, input_of(piece, token), scale, hidden);
+        scale_floats(gradient, input_gradient_of(piece, 0, token), scale, hidden);
+        if (label >= 0)
+            add_scaled_floats(gradient, row_of(operation->weight.value, label),
+                              piece->softmax->label_gradients[token], hidden);
+    }
+}
+
+static void sweep_backward(const void *context, int64_t slab, int thread) {
+    const Piece *piece = context;
+    Tensor weight_gradient = piece->operation->weight.gradient;
+    float *bias_gradient = floats(piece->operation->bias.gradient);
+    Range ids = ids_of(piece, slab);
+    if (tensor_present(weight_gradient)) {
+        Matmul matmul = {.result = corner(matrix_of(weight_gradient), ids.first, 0),
+                         .left = exponentials_from(piece, ids.first),
+                         .right = row_major(piece->scaled_input, piece->hidden),
+                         .rows = ids.count,
+                         .columns = piece->hidden,
+                         .depth = piece->tokens.count,
+                         .accumulate = true};
+        multiply_large(&(LargeMatmul){matmul, piece->bf16},
+                       thread_workspace(piece->scratch, thread));
+    }
+    for (int64_t id = ids.first; bias_gradient && id < ids.end; id++)
+        bias_gradient[id] +=
+            dot(exponentials_from(piece, id).data, piece->softmax->scales, piece->tokens.count);
+    for (int64_t token = 0; token < piece->tokens.count; token++) {
+        int64_t id = label_among(piece, token, ids);
+        if (id >= 0 && tensor_present(weight_gradient))
+            add_scaled_floats(row_of(weight_gradient, id), input_of(piece, token),
+                              piece->softmax->label_gradients[token], piece->hidden);
+        if (id >= 0 && bias_gradient)
+            bias_gradient[id] += piece->softmax->label_gradients[token];
+    }
 }
 
 static Piece lay_out(Backend *backend, const OutputLoss *operation) {
     Tensor weight = operation->weight.value;
-    int64_t tiles = divide_up(weight.rows, TILE), slabs = min_i64(tiles, MAX_SLABS);
-    Piece piece = {operation,
-                   weight.rows,
-                   weight.columns,
-                   tiles,
-                   slabs,
-                   tensor_present(operation->input.gradient),
-                   max_i64(operation->split.ranks, 1)};
-    int64_t packed = round_up(piece.hidden, PANEL) * PIECE;
+    Piece piece = {.operation = operation,
+                   .bf16 = bf16_matmuls_of(backend),
+                   .vocabulary = weight.rows,
+                   .hidden = weight.columns,
+                   .slabs = min_i64(divide_up(weight.rows, 2 * LARGE_STRIP), MAX_SLABS),
+                   .with_gradients = tensor_present(operation->input.gradient),
+                   .ranks = max_i64(operation->split.ranks, 1)};
     const struct {
         float **buffer;
         int64_t floats;
     } parts[] = {
-        {&piece.by_channel, packed},
-        {&piece.by_token, packed},
-        {&piece.weights, piece.vocabulary * STRIDE},
-        {&piece.peaks, tiles * PIECE},
-        {&piece.totals, tiles * PIECE},
         {&piece.summaries, 2 * piece.ranks * PIECE},
-        {&piece.input_gradients, piece.with_gradients ? slabs * piece.hidden * PIECE : 0},
+        {&piece.packed_input, prepacked_floats(piece.hidden, PIECE)},
+        {&piece.scaled_input, PIECE * piece.hidden},
+        {&piece.exponentials, piece.vocabulary * STRIDE},
+        {&piece.input_gradients, piece.with_gradients ? piece.slabs * PIECE * piece.hidden : 0},
     };
-    int64_t total = 0;
+    const int64_t softmax_floats = round_up(sizeof(Softmax) / sizeof(float), LINE);
+    int64_t total = softmax_floats;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         total += parts[i].floats;
-    piece.scratch = scratch_claim(backend, total, TILE * STRIDE);
-    float *next = piece.scratch.shared;
+    piece.scratch = scratch_claim(backend, total, LARGE_WORKSPACE_FLOATS);
+    piece.softmax = (Softmax *)piece.scratch.shared;
+    float *next = piece.scratch.shared + softmax_floats;
     for (size_t i = 0; i < COUNT_OF(parts); next += parts[i++].floats)
         *parts[i].buffer = next;
     return piece;
+}
+
+// Returns false if some shift had to be corrected.
+static bool try_forward(Backend *backend, const Piece *piece) {
+    if (backend->dry_run)
+        return true;
+    piece->softmax->missed = false;
+    run_tasks(backend, piece->slabs, sweep_forward, piece);
+    run_tasks(backend, piece->lanes / LANES, summarize, piece);
+    return !piece->softmax->missed;
 }
 
 void KERNEL(output_loss)(Backend *backend, const OutputLoss *operation) {
@@ -300,56 +361,15 @@ void KERNEL(output_loss)(Backend *backend, const OutputLoss *operation) {
     for (int64_t index = 0; index * PIECE < operation->labels.rows; index++) {
         piece.tokens = range_of(index, PIECE, operation->labels.rows);
         piece.lanes = round_up(piece.tokens.count, LANES);
-        run_tasks(backend, divide_up(piece.lanes, PANEL), pack_input, &piece);
-        run_tasks(backend, piece.slabs, forward_slab, &piece);
-        run_tasks(backend, piece.lanes / LANES, summarize_tiles, &piece);
+        run_tasks(backend, divide_up(piece.lanes, PANEL) + piece.lanes / LANES, prepare, &piece);
+        if (!try_forward(backend, &piece))
+            try_forward(backend, &piece);
         if (piece.ranks > 1)
             operation->split.gather(operation->split.context,
                                     (Tensor){(uintptr_t)piece.summaries, DTYPE_F32, piece.ranks,
                                              2 * piece.tokens.count});
-        run_tasks(backend, piece.lanes / LANES, combine_summaries, &piece);
-        if (!piece.with_gradients)
-            continue;
-        run_tasks(backend, piece.slabs, backward_slab, &piece);
-        run_tasks(backend, divide_up(piece.hidden, CHANNELS_PER_TASK), gather_input_gradient,
-                  &piece);
+        run_tasks(backend, divide_up(piece.tokens.count, TOKENS_PER_TASK), finish_tokens, &piece);
+        if (piece.with_gradients)
+            run_tasks(backend, piece.slabs, sweep_backward, &piece);
     }
-}
-
-// A reward model's output layer.
-
-static void score_rows(const void *context, int64_t task, int thread) {
-    (void)thread;
-    const OutputScore *op = context;
-    const int32_t *labels = (const int32_t *)op->labels.address;
-    const float *weight = floats(op->weight.value);
-    Range rows = task_rows(op->input.value, task);
-    for (int64_t token = rows.first; token < rows.end; token++) {
-        const float *input = row_of(op->input.value, token);
-        float *gradient = row_or_null(op->input.gradient, token);
-        bool is_scored = labels[token] >= 0;
-        double score = 0;
-        for (int64_t i = 0; is_scored && i < op->input.value.columns; i++)
-            score += (double)input[i] * weight[i];
-        floats(op->scores)[token] = (float)score;
-        for (int64_t i = 0; gradient && i < op->input.value.columns; i++)
-            gradient[i] = is_scored ? floats(op->score_weights)[token] * weight[i] : 0;
-    }
-}
-
-// One task will do: a sequence has one scored token.
-static void add_weight_gradient(const void *context, int64_t task, int thread) {
-    (void)task, (void)thread;
-    const OutputScore *op = context;
-    const int32_t *labels = (const int32_t *)op->labels.address;
-    for (int64_t token = 0; token < op->input.value.rows; token++)
-        for (int64_t i = 0; labels[token] >= 0 && i < op->input.value.columns; i++)
-            floats(op->weight.gradient)[i] +=
-                floats(op->score_weights)[token] * row_of(op->input.value, token)[i];
-}
-
-void KERNEL(output_score)(Backend *backend, const OutputScore *operation) {
-    run_tasks(backend, row_tasks(operation->input.value), score_rows, operation);
-    if (tensor_present(operation->input.gradient) && tensor_present(operation->weight.gradient))
-        run_tasks(backend, 1, add_weight_gradient, operation);
 }

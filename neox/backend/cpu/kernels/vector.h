@@ -31,6 +31,13 @@ ALWAYS_INLINE Vector splat(float value) {
     return value - (Vector){0};
 }
 
+// As splat, but of the bits, which need not be a number.
+ALWAYS_INLINE Vector broadcast(const float *source) {
+    uint32_t bits;
+    memcpy(&bits, source, sizeof bits);
+    return (Vector)((Bits){0} + bits);
+}
+
 ALWAYS_INLINE Mask lane_numbers(void) {
     Mask numbers = {0};
     UNROLLED for (int lane = 0; lane < LANES; lane++) {
@@ -211,6 +218,18 @@ static inline void clear_floats(float *destination, int64_t count) {
 static inline void add_floats(float *destination, const float *source, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES)
         add_some(destination + i, load_some(source + i, count - i), count - i);
+}
+
+static inline void scale_floats(float *destination, const float *source, float scale,
+                                int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES)
+        store_some(destination + i, load_some(source + i, count - i) * scale, count - i);
+}
+
+static inline void add_scaled_floats(float *destination, const float *source, float scale,
+                                     int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES)
+        add_some(destination + i, load_some(source + i, count - i) * scale, count - i);
 }
 
 static inline float dot(const float *a, const float *b, int64_t count) {

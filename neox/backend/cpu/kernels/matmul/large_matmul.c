@@ -1,127 +1,159 @@
-// The right operand is packed to stay in the L2 cache, and the left one a strip at a time, of which
-// a tile's rows stay in L1. Meanwhile the next strip is fetched, a few lines with each tile.
+// A block of the right operand is packed into panels, to stay in the L2 cache while the left one
+// passes a strip at a time. Meanwhile the next strip is fetched, and in the end the next block.
 #include "backend/cpu/kernels/matmul/large_matmul.h"
 
+#include "backend/cpu/kernels/matmul/bf16_matmul.h"
+
 enum {
-    ROW_STRIDE = LARGE_DEPTH + LINE, // of a strip packed by rows
-    STEP_STRIDE = 8, // of a tile's rows packed by steps: TILE_ROWS, and room to spill
+    FETCHING_STRIPS = 4 // the last ones; fetched earlier, the next block would be evicted again
 };
 
-static Lookahead look_at(Matrix matrix, int64_t rows, int64_t columns) {
-    return matrix.column_stride == 1
-               ? (Lookahead){matrix.data, matrix.row_stride, columns, rows}
-               : (Lookahead){matrix.data, matrix.column_stride, rows, columns};
-}
-
-static void pack_right(float *panels, Matrix right, int64_t depth, int64_t columns) {
-    int64_t whole = right.column_stride == 1 ? columns / PANEL * PANEL : 0;
-    for (int64_t step = 0; step < depth; step++) {
-        const float *row = corner(right, step, 0).data;
-        for (int64_t i = 0; step + 2 < depth && i < whole; i += LINE)
-            __builtin_prefetch(row + 2 * right.row_stride + i);
-        for (int64_t column = 0; column < whole; column += PANEL)
-            memcpy(panels + column * depth + step * PANEL, row + column, PANEL * sizeof(float));
-    }
-    for (int64_t column = whole; column < columns; column += PANEL)
-        copy_matrix(row_major(panels + column * depth, PANEL), corner(right, 0, column), depth,
-                    min_i64(PANEL, columns - column), PANEL, 1);
-}
-
-static void pack_by_rows(float *strip, Matrix left, int64_t rows, int64_t depth) {
-    copy_matrix(row_major(strip, ROW_STRIDE), left, rows, depth, depth, 1);
-    clear_floats(strip + rows * ROW_STRIDE, (round_up(rows, TILE_ROWS) - rows) * ROW_STRIDE);
-}
-
-static void pack_by_steps(float *strip, Matrix left, int64_t rows, int64_t depth) {
-    for (int64_t step = 0; step < depth; step++) {
-        const float *source = corner(left, 0, step).data;
-        float *destination = strip + step * STEP_STRIDE;
-        int64_t row = 0;
-        for (; row + TILE_ROWS <= rows; row += TILE_ROWS, destination += LARGE_DEPTH * STEP_STRIDE)
-            memcpy(destination, source + row, TILE_ROWS * sizeof(float));
-        for (int i = 0; row < rows && i < TILE_ROWS; i++)
-            destination[i] = row + i < rows ? source[row + i] : 0;
-    }
-}
-
-// One strip of the result in one pass. `start` is what it is added to, unless its data is NULL.
 typedef struct {
-    Matrix result, start;
-    const float *strip, *panels;
-    int64_t rows, columns, depth;
-} Pass;
+    Range steps, columns;
+} RightBlock;
 
-ALWAYS_INLINE void multiply_tile(const Pass *pass, int64_t row, int64_t column, bool by_steps) {
-    const float *left =
-        pass->strip + (by_steps ? row / TILE_ROWS * LARGE_DEPTH * STEP_STRIDE : row * ROW_STRIDE);
-    const float *right = pass->panels + column * pass->depth;
-    float *result = pass->result.data + row * pass->result.row_stride + column;
-    Vector sums[TILE_ROWS][TILE_VECTORS];
-    UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-            sums[r][v] = splat(0);
-            __builtin_prefetch(result + r * pass->result.row_stride + v * LANES, 1);
-        }
+// Blocks are about equal, so that none is too thin to be efficient.
+static int64_t even_size(int64_t total, int64_t most, int64_t multiple) {
+    return round_up(divide_up(total, divide_up(total, most)), multiple);
+}
+
+static int64_t block_depth(const LargeMatmul *large) {
+    return large->bf16 ? even_size(large->matmul.depth, 2 * LARGE_DEPTH, BF16_STEPS)
+                       : even_size(large->matmul.depth, LARGE_DEPTH, LINE);
+}
+
+// Counts down the depth, then across the columns. After the last block, there are no columns.
+static RightBlock block_at(const LargeMatmul *large, int64_t index) {
+    const Matmul *whole = &large->matmul;
+    int64_t depth = block_depth(large), down = divide_up(whole->depth, depth);
+    return (RightBlock){
+        range_of(index % down, depth, whole->depth),
+        range_of(index / down, even_size(whole->columns, LARGE_COLUMNS, PANEL), whole->columns)};
+}
+
+static int64_t packed_depth(const LargeMatmul *large, int64_t depth) {
+    return large->bf16 ? bf16_pairs(depth) : depth;
+}
+
+static int64_t prepacked_offset(const LargeMatmul *large, RightBlock block) {
+    return packed_depth(large, block.steps.first) * round_up(large->matmul.columns, PANEL) +
+           packed_depth(large, block.steps.count) * block.columns.first;
+}
+
+// As copy_matrix, but quicker for narrow rows. `width` is a constant at each call.
+ALWAYS_INLINE void pack_rows(Matrix to, Matrix from, int64_t rows, int64_t columns, int width) {
+    if (columns < width || from.column_stride != 1) {
+        copy_matrix(to, from, rows, columns, width, 1);
+        return;
     }
-    _Pragma("GCC unroll 4") for (int64_t step = pass->depth; step > 0; step--) {
-        UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
-            Vector factor = splat(left[by_steps ? r : r * ROW_STRIDE]);
-            UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-                sums[r][v] += factor * load(right + v * LANES);
-            }
-        }
-        left += by_steps ? STEP_STRIDE : 1;
-        right += PANEL;
-    }
-    const Matrix start = pass->start;
-    const int64_t rows = pass->rows - row, columns = pass->columns - column,
-                  stride = pass->result.row_stride;
-    UNROLLED for (int r = 0; r < TILE_ROWS; r++) {
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-            int64_t count = columns - v * LANES;
-            if (r >= rows || count <= 0)
-                continue;
-            if (start.data)
-                sums[r][v] += load_some(
-                    start.data + (row + r) * start.row_stride + column + v * LANES, count);
-            store_some(result + r * stride + v * LANES, sums[r][v], count);
+    for (int64_t row = 0; row < rows; row++) {
+        UNROLLED for (int i = 0; i < width; i += LANES) {
+            store(corner(to, row, 0).data + i, load(corner(from, row, 0).data + i));
         }
     }
 }
 
-ALWAYS_INLINE void multiply_strip(const Pass *pass, Lookahead ahead, bool by_steps) {
-    int64_t tiles = divide_up(pass->rows, TILE_ROWS) * divide_up(pass->columns, PANEL);
-    int64_t lines = divide_up(lines_of(ahead), tiles);
-    for (int64_t row = 0; row < pass->rows; row += TILE_ROWS) {
-        for (int64_t column = 0; column < pass->columns; column += PANEL) {
-            fetch_lines(&ahead, lines);
-            multiply_tile(pass, row, column, by_steps);
-        }
+// Panel after panel, each [depth, PANEL].
+static void pack_block(const LargeMatmul *large, RightBlock block, float *panels) {
+    Matrix right = corner(large->matmul.right, block.steps.first, block.columns.first);
+    int64_t depth = block.steps.count, columns = block.columns.count;
+    for (int64_t column = 0; column < columns; column += PANEL) {
+        Matrix panel = row_major(panels + column * packed_depth(large, depth), PANEL);
+        int64_t count = min_i64(PANEL, columns - column);
+        if (large->bf16)
+            bf16_pack_panel(panel.data, corner(right, 0, column), depth, count);
+        else
+            pack_rows(panel, corner(right, 0, column), depth, count, PANEL);
     }
 }
 
-void multiply_large(const Matmul *matmul, const float *bias, float *workspace) {
-    float *strip = workspace + LARGE_DEPTH * LARGE_COLUMNS;
-    bool by_steps = matmul->left.column_stride != 1;
-    for (int64_t step = 0; step < matmul->depth; step += LARGE_DEPTH) {
-        int64_t depth = min_i64(LARGE_DEPTH, matmul->depth - step);
-        pack_right(workspace, corner(matmul->right, step, 0), depth, matmul->columns);
-        for (int64_t row = 0; row < matmul->rows; row += LARGE_STRIP) {
-            int64_t rows = min_i64(LARGE_STRIP, matmul->rows - row);
-            Matrix left = corner(matmul->left, row, step), result = corner(matmul->result, row, 0);
-            Pass pass = {result, matmul->accumulate || step > 0 ? result : row_major(bias, 0),
-                         strip,  workspace,
-                         rows,   matmul->columns,
-                         depth};
-            Lookahead ahead = look_at(corner(left, rows, 0),
-                                      min_i64(LARGE_STRIP, matmul->rows - row - rows), depth);
-            if (by_steps) {
-                pack_by_steps(strip, left, rows, depth);
-                multiply_strip(&pass, ahead, true);
-            } else {
-                pack_by_rows(strip, left, rows, depth);
-                multiply_strip(&pass, ahead, false);
-            }
+void prepack_panel(const LargeMatmul *large, int64_t panel, float *prepacked) {
+    const Matmul *whole = &large->matmul;
+    for (int64_t i = 0, depth = block_depth(large); i * depth < whole->depth; i++) {
+        RightBlock block = {range_of(i, depth, whole->depth),
+                            range_of(panel, PANEL, whole->columns)};
+        pack_block(large, block, prepacked + prepacked_offset(large, block));
+    }
+}
+
+// The part of the matmul that one block makes.
+static Matmul open_block(const LargeMatmul *large, RightBlock block, float *panels) {
+    const Matmul *whole = &large->matmul;
+    Matmul part = {.result = corner(whole->result, 0, block.columns.first),
+                   .left = corner(whole->left, 0, block.steps.first),
+                   .right = row_major(panels, PANEL),
+                   .rows = whole->rows,
+                   .columns = block.columns.count,
+                   .depth = block.steps.count,
+                   .accumulate = whole->accumulate || block.steps.first > 0,
+                   .bias = whole->bias ? whole->bias + block.columns.first : NULL,
+                   .panel_stride = packed_depth(large, block.steps.count) * PANEL};
+    if (large->prepacked)
+        part.right = row_major(large->prepacked + prepacked_offset(large, block), PANEL);
+    else
+        pack_block(large, block, panels);
+    return part;
+}
+
+static Lookahead look_at_block(const LargeMatmul *large, RightBlock block) {
+    if (block.columns.count <= 0 || large->is_cached)
+        return (Lookahead){0};
+    if (large->prepacked)
+        return look_at(row_major(large->prepacked + prepacked_offset(large, block), LARGE_DEPTH),
+                       packed_depth(large, block.steps.count) * block.columns.count / LARGE_DEPTH,
+                       LARGE_DEPTH);
+    return look_at(corner(large->matmul.right, block.steps.first, block.columns.first),
+                   block.steps.count, block.columns.count);
+}
+
+static Lookahead look_at_strip(const LargeMatmul *large, RightBlock block, int64_t strip) {
+    const Matmul *whole = &large->matmul;
+    if (block.columns.count <= 0 || large->is_cached)
+        return (Lookahead){0};
+    Range rows = range_of(strip, LARGE_STRIP, whole->rows);
+    return look_at(corner(whole->left, rows.first, block.steps.first), rows.count,
+                   block.steps.count);
+}
+
+static void multiply_strip(const LargeMatmul *large, Matmul strip, float *workspace) {
+    if (large->bf16) {
+        bf16_multiply_strip(large->bf16, &strip, workspace);
+        return;
+    }
+    // Read where they lie, steps that are far apart would evict one another from the cache.
+    if (strip.left.column_stride != 1 && !large->is_cached) {
+        Matrix packed = row_major(workspace, LARGE_STRIP);
+        pack_rows(packed, transposed(strip.left), strip.depth, strip.rows, LARGE_STRIP);
+        strip.left = transposed(packed);
+    }
+    multiply(&strip);
+}
+
+void multiply_large(const LargeMatmul *large, float *workspace) {
+    const Matmul *whole = &large->matmul;
+    int64_t strips = divide_up(whole->rows, LARGE_STRIP), blocks = 0;
+    int64_t fetching = min_i64(strips, FETCHING_STRIPS);
+    while (block_at(large, blocks).columns.count > 0)
+        blocks++;
+    for (int64_t index = 0; index < blocks; index++) {
+        RightBlock block = block_at(large, index), next = block_at(large, index + 1);
+        Matmul part = open_block(large, block, workspace);
+        for (int64_t i = 0; i < strips; i++) {
+            Lookahead later = share_of_runs(whole->ahead, index * strips + i, blocks * strips);
+            Lookahead soon = later;
+            if (i >= strips - fetching)
+                soon = followed_by(
+                    share_of_runs(look_at_block(large, next), i - (strips - fetching), fetching),
+                    &later);
+            Range rows = range_of(i, LARGE_STRIP, whole->rows);
+            Matmul strip = part;
+            strip.result = corner(part.result, rows.first, 0);
+            strip.left = corner(part.left, rows.first, 0);
+            strip.rows = rows.count;
+            strip.ahead = followed_by(i + 1 < strips ? look_at_strip(large, block, i + 1)
+                                                     : look_at_strip(large, next, 0),
+                                      &soon);
+            multiply_strip(large, strip, workspace + LARGE_DEPTH * LARGE_COLUMNS);
         }
     }
 }
