@@ -143,6 +143,8 @@ const ConformanceCase dense_cases[] = {
      .softcap = 0.5f, .dropout = 0.25f},
     {"attention, far below its cap", exercise_attention, 1, 35, .width = 8, .count = 1, .range = 2,
      .softcap = 50},
+    {"attention, shared keys and a table, long", exercise_attention, 1, 259, .width = 2, .count = 2,
+     .key_heads = 1, .buckets = 17},
     {"attention with everything", exercise_attention, 2, 140, .width = 12, .count = 4,
      .key_heads = 2, .window = 90, .documents = true, .block_size = 5, .layout_by_head = true,
      .slopes = true, .buckets = 5, .dropout = 0.25f},

@@ -1,12 +1,17 @@
 // A query at a time: each has keys of its own, so there is no matmul to make of them.
+//
+// A query's keys are taken in segments, by their positions alone, and the segments' summaries are
+// then merged. Where there are fewer queries than threads, each segment is a task.
+#include <float.h>
 #include <math.h>
 
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/attention/scores.h"
 #include "backend/heads.h"
 #include "backend/softcap.h"
 
 enum {
-    TOKENS_PER_TASK = 8,
+    SEGMENT = 256,
+    MAX_TOKENS_PER_TASK = 8,
     VALUE_VECTORS = 4, // of a head's output, summed in registers
 };
 
@@ -31,106 +36,191 @@ static void remember_rows(const void *context, int64_t task, int thread) {
 
 // One head of one token.
 typedef struct {
-    int64_t token, head, position, first_key;
+    const CachedAttention *operation;
+    int64_t token, head, position;
+    Range keys;          // that it may see; none, for padding
     const float *cached; // its slot's keys and values
-    float *weights;      // by position
 } Query;
 
-static float bias_at(const DistanceBias *bias, int64_t head, int64_t distance) {
-    float total = 0;
-    if (tensor_present(bias->table.value))
-        total = row_of(bias->table.value, integer_at(bias->buckets, distance))[head] *
-                bias->table_scale;
-    if (tensor_present(bias->slopes))
-        total -= floats(bias->slopes)[head] * bias->slope_scale * distance;
-    return total;
+// Of one segment. A weight is 2^(score - peak).
+typedef struct {
+    float peak, total; // the largest score, in units of log2, and the sum of the weights
+    float sums[];      // of the values, times their weights
+} Summary;
+
+static int64_t summary_floats(const Heads *qkv) {
+    return round_up(sizeof(Summary) / sizeof(float) + qkv->head_size, LANES);
+}
+
+static Summary *summary_of(const Query *query, float *summaries, int64_t segment) {
+    return (Summary *)(summaries + segment * summary_floats(&query->operation->qkv));
+}
+
+static Query query_of(const CachedAttention *operation, int64_t token, int64_t head) {
+    const Heads *qkv = &operation->qkv;
+    int64_t slot = integer_at(operation->slots, token);
+    Query query = {operation, token, head, .position = integer_at(operation->positions, token)};
+    if (slot >= 0) {
+        query.keys = range_between(mask_first_key(&operation->mask, token, query.position),
+                                   query.position + 1);
+        query.cached = row_of(operation->cache, cache_row(qkv, slot, head / heads_per_key(qkv)));
+    }
+    return query;
+}
+
+static Range segments_of(const Query *query) {
+    return range_between(query->keys.first / SEGMENT, divide_up(query->keys.end, SEGMENT));
 }
 
 // Fills in the scores, in units of log2, and returns the largest.
-static float score_keys(const CachedAttention *operation, const Query *query) {
+static float score_keys(const Query *query, Range keys, float *scores) {
+    const CachedAttention *operation = query->operation;
     const Heads *qkv = &operation->qkv;
     const AttentionMask *mask = &operation->mask;
     const float *channels =
         row_of(qkv->packed.value, query->token) + query_column(qkv, query->head);
     const uint8_t *seen =
         tensor_present(mask->layout) ? mask_layout_row(mask, query->head, query->position) : NULL;
-    float scale = scoring_scale(operation->scoring, qkv->head_size), peak = -INFINITY;
-    for (int64_t key = query->first_key; key <= query->position; key++) {
+    float scale = scoring_scale(operation->scoring, qkv->head_size);
+    float peak = -FLT_MAX; // finite, since a whole segment may be hidden
+    for (int64_t key = keys.first; key < keys.end; key++) {
         float score = -INFINITY;
         if (!seen || seen[key / mask->block_size]) {
             float product = dot(channels, query->cached + key * 2 * qkv->head_size, qkv->head_size);
-            float bias = bias_at(&operation->bias, query->head, query->position - key);
+            float bias = distance_bias(&operation->bias, query->head, query->position - key);
             float cap = operation->scoring.softcap;
             score = cap > 0 ? softcap(product * scale, cap) : product * scale + bias;
         }
-        query->weights[key] = score *= LOG2_E;
+        scores[key - keys.first] = score *= LOG2_E;
         peak = score > peak ? score : peak;
     }
     return peak;
 }
 
-// Turns the scores into weights, and returns their sum.
-static float weigh_keys(const Query *query, float peak) {
+// Turns scores into weights, and returns their sum.
+static float weigh_keys(float *scores, int64_t count, float peak) {
     Vector total = splat(0);
-    for (int64_t key = query->first_key; key <= query->position; key += LANES) {
-        int64_t left = query->position + 1 - key;
-        Vector weights = power_of_two(load_some(query->weights + key, left) - peak);
-        store_some(query->weights + key, weights, left);
-        total += first_lanes(weights, left);
+    for (int64_t i = 0; i < count; i += LANES) {
+        Vector weights = power_of_two(load_some(scores + i, count - i) - peak);
+        store_some(scores + i, weights, count - i);
+        total += first_lanes(weights, count - i);
     }
     return sum_lanes(total);
 }
 
-static void mix_values(const Query *query, int64_t size, float scale, float *output) {
+static void mix_values(const Query *query, Range keys, const float *weights, float *output) {
+    int64_t size = query->operation->qkv.head_size;
     for (int64_t first = 0; first < size; first += VALUE_VECTORS * LANES) {
         Vector sums[VALUE_VECTORS] = {{0}};
-        for (int64_t key = query->first_key; key <= query->position; key++) {
+        for (int64_t key = keys.first; key < keys.end; key++) {
             const float *value = query->cached + (2 * key + 1) * size + first;
-            if (query->weights[key] == 0)
+            float weight = weights[key - keys.first];
+            if (weight == 0)
                 continue;
             UNROLLED for (int v = 0; v < VALUE_VECTORS; v++) {
                 if (first + v * LANES < size)
-                    sums[v] += query->weights[key] *
-                               load_some(value + v * LANES, size - first - v * LANES);
+                    sums[v] += weight * load_some(value + v * LANES, size - first - v * LANES);
             }
         }
-        for (int v = 0; v < VALUE_VECTORS && first + v * LANES < size; v++)
-            store_some(output + first + v * LANES, sums[v] * scale, size - first - v * LANES);
+        UNROLLED for (int v = 0; v < VALUE_VECTORS; v++) {
+            if (first + v * LANES < size)
+                store_some(output + first + v * LANES, sums[v], size - first - v * LANES);
+        }
     }
+}
+
+static void summarize(const Query *query, int64_t segment, float *summaries) {
+    Range keys = range_between(max_i64(segment * SEGMENT, query->keys.first),
+                               min_i64((segment + 1) * SEGMENT, query->keys.end));
+    Summary *summary = summary_of(query, summaries, segment);
+    float weights[SEGMENT];
+    summary->peak = score_keys(query, keys, weights);
+    summary->total = weigh_keys(weights, keys.count, summary->peak);
+    mix_values(query, keys, weights, summary->sums);
+}
+
+static void merge(const Query *query, float *summaries) {
+    int64_t size = query->operation->qkv.head_size;
+    float *output = row_of(query->operation->output, query->token) + query->head * size;
+    Range segments = segments_of(query);
+    float peak = -FLT_MAX, total = 0;
+    for (int64_t segment = segments.first; segment < segments.end; segment++)
+        peak = fmaxf(peak, summary_of(query, summaries, segment)->peak);
+    clear_floats(output, size);
+    for (int64_t segment = segments.first; segment < segments.end; segment++) {
+        const Summary *summary = summary_of(query, summaries, segment);
+        Vector shrink = power_of_two(splat(summary->peak - peak));
+        total += summary->total * shrink[0];
+        for (int64_t i = 0; i < size; i += LANES)
+            add_some(output + i, load_some(summary->sums + i, size - i) * shrink, size - i);
+    }
+    for (int64_t i = 0; segments.count > 0 && i < size; i += LANES)
+        store_some(output + i, load_some(output + i, size - i) * (1 / total), size - i);
 }
 
 typedef struct {
     const CachedAttention *operation;
-    Scratch scratch; // a workspace holds one query's weights
+    int64_t queries, tokens_per_task;
+    Scratch scratch; // a workspace holds one query's summaries
 } Work;
 
 static void attend(const void *context, int64_t task, int thread) {
     const Work *work = context;
     const CachedAttention *operation = work->operation;
-    const Heads *qkv = &operation->qkv;
-    Range tokens = range_of(task / qkv->heads, TOKENS_PER_TASK, operation->output.rows);
-    for (int64_t token = tokens.first, head = task % qkv->heads; token < tokens.end; token++) {
-        float *output = row_of(operation->output, token) + head * qkv->head_size;
-        int64_t slot = integer_at(operation->slots, token);
-        int64_t position = integer_at(operation->positions, token);
-        if (slot < 0) {
-            clear_floats(output, qkv->head_size);
-            continue;
-        }
-        Query query = {token,
-                       head,
-                       position,
-                       mask_first_key(&operation->mask, token, position),
-                       row_of(operation->cache, cache_row(qkv, slot, head / heads_per_key(qkv))),
-                       thread_workspace(work->scratch, thread)};
-        float total = weigh_keys(&query, score_keys(operation, &query));
-        mix_values(&query, qkv->head_size, 1 / total, output);
+    int64_t heads = operation->qkv.heads;
+    Range tokens = range_of(task / heads, work->tokens_per_task, operation->output.rows);
+    float *summaries = thread_workspace(work->scratch, thread);
+    for (int64_t token = tokens.first; token < tokens.end; token++) {
+        Query query = query_of(operation, token, task % heads);
+        Range segments = segments_of(&query);
+        for (int64_t segment = segments.first; segment < segments.end; segment++)
+            summarize(&query, segment, summaries);
+        merge(&query, summaries);
     }
 }
 
+// With fewer queries than threads, each borrows the workspace that has its number.
+static void summarize_segment(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Work *work = context;
+    int64_t heads = work->operation->qkv.heads, number = task % work->queries;
+    Query query = query_of(work->operation, number / heads, number % heads);
+    Range segments = segments_of(&query);
+    int64_t segment = segments.first + task / work->queries;
+    if (segment < segments.end)
+        summarize(&query, segment, thread_workspace(work->scratch, (int)number));
+}
+
+static void merge_segments(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Work *work = context;
+    int64_t heads = work->operation->qkv.heads;
+    Query query = query_of(work->operation, task / heads, task % heads);
+    merge(&query, thread_workspace(work->scratch, (int)task));
+}
+
+static int64_t most_segments(const CachedAttention *operation) {
+    int64_t most = 0;
+    for (int64_t token = 0; token < operation->output.rows; token++) {
+        Query query = query_of(operation, token, 0);
+        most = max_i64(most, segments_of(&query).count);
+    }
+    return most;
+}
+
 void KERNEL(cached_attention)(Backend *backend, const CachedAttention *operation) {
-    Work work = {operation, scratch_claim(backend, 0, operation->qkv.sequence_length)};
+    const Heads *qkv = &operation->qkv;
+    int64_t threads = ((CpuBackend *)backend)->threads, tokens = operation->output.rows;
+    int64_t workspace_floats = divide_up(qkv->sequence_length, SEGMENT) * summary_floats(qkv);
+    Work work = {operation, tokens * qkv->heads,
+                 .scratch = scratch_claim(backend, 0, workspace_floats)};
     run_tasks(backend, row_tasks(operation->output), remember_rows, operation);
-    run_tasks(backend, divide_up(operation->output.rows, TOKENS_PER_TASK) * operation->qkv.heads,
-              attend, &work);
+    int64_t segments = work.queries < threads && !backend->dry_run ? most_segments(operation) : 1;
+    if (segments > 1) {
+        run_tasks(backend, work.queries * segments, summarize_segment, &work);
+        run_tasks(backend, work.queries, merge_segments, &work);
+    } else {
+        work.tokens_per_task = min_i64(divide_up(work.queries, 8 * threads), MAX_TOKENS_PER_TASK);
+        run_tasks(backend, divide_up(tokens, work.tokens_per_task) * qkv->heads, attend, &work);
+    }
 }
