@@ -27,7 +27,6 @@ bool tokenizer_find_type(const char *name, TokenizerType *type, Error *error) {
 }
 
 Tokenizer *tokenizer_new(TokenizerType type) {
-    unicode_prepare();
     Tokenizer *tokenizer = memory_new(1, sizeof *tokenizer);
     tokenizer->type = type;
     tokenizer->files = json_object();

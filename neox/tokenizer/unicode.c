@@ -1,6 +1,5 @@
 #include "tokenizer/unicode.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <utf8proc.h>
 
@@ -20,7 +19,7 @@ static const utf8proc_option_t form_options[FORM_COUNT] = {
     [FORM_NFKD] = UTF8PROC_STABLE | UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT,
 };
 
-uint8_t unicode_trait_table[UNICODE_TABLE_SIZE];
+_Atomic uint16_t unicode_trait_table[UNICODE_TABLE_SIZE];
 
 static int compare_with_range(const void *key, const void *element) {
     int32_t character = *(const int32_t *)key;
@@ -78,7 +77,7 @@ static unsigned find_instability(int32_t character) {
 unsigned unicode_find_traits(int32_t character) {
     const CharacterRange *recent = find_recent(character);
     utf8proc_category_t category = utf8proc_category(recent ? recent->stand_in : character);
-    unsigned traits = find_instability(character) | (recent ? TRAIT_RECENT : 0);
+    unsigned traits = TRAIT_KNOWN | find_instability(character) | (recent ? TRAIT_RECENT : 0);
     if (is_between(category, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO))
         traits |= TRAIT_LETTER;
     if (is_between(category, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO))
@@ -86,17 +85,9 @@ unsigned unicode_find_traits(int32_t character) {
     if (is_between(category, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP) ||
         is_between(character, '\t', '\r') || character == 0x85)
         traits |= TRAIT_SPACE;
+    if (character < UNICODE_TABLE_SIZE)
+        atomic_store_explicit(&unicode_trait_table[character], traits, memory_order_relaxed);
     return traits;
-}
-
-static void fill_table(void) {
-    for (int32_t character = 0; character < UNICODE_TABLE_SIZE; character++)
-        unicode_trait_table[character] = (uint8_t)unicode_find_traits(character);
-}
-
-void unicode_prepare(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, fill_table);
 }
 
 void unicode_append(Text *text, int32_t character) {

@@ -5,6 +5,8 @@
 #ifndef NEOX_TOKENIZER_UNICODE_H
 #define NEOX_TOKENIZER_UNICODE_H
 
+#include <stdatomic.h>
+
 #include "base/utf8.h"
 #include "tokenizer/bytes.h"
 
@@ -22,20 +24,24 @@ enum {
     TRAIT_SPACE = 4,
     TRAIT_RECENT = 8,    // its category dates from after Unicode 14
     TRAIT_UNSTABLE = 16, // shifted left by a form: that may change it, or join it to the one before
+    TRAIT_KNOWN = TRAIT_UNSTABLE << FORM_COUNT, // every character has it
 };
 
 enum {
     UNICODE_TABLE_SIZE = 0x10000
 };
 
-extern uint8_t unicode_trait_table[UNICODE_TABLE_SIZE];
+// An entry is 0 until some thread has asked for it: most texts have few of the characters.
+extern _Atomic uint16_t unicode_trait_table[UNICODE_TABLE_SIZE];
 
-void unicode_prepare(void); // before any of the rest; harmless to repeat
 unsigned unicode_find_traits(int32_t character);
 
 static inline unsigned unicode_traits(int32_t character) {
-    return character < UNICODE_TABLE_SIZE ? unicode_trait_table[character]
-                                          : unicode_find_traits(character);
+    unsigned traits =
+        character < UNICODE_TABLE_SIZE
+            ? atomic_load_explicit(&unicode_trait_table[character], memory_order_relaxed)
+            : 0;
+    return traits ? traits : unicode_find_traits(character);
 }
 
 static inline int32_t unicode_read(const char *text) {

@@ -17,6 +17,7 @@ void vocabulary_free(Vocabulary *vocabulary) {
     text_free(&vocabulary->spellings);
     free(vocabulary->tokens);
     free(vocabulary->slots);
+    *vocabulary = (Vocabulary){0};
 }
 
 TokenKind vocabulary_kind(const Vocabulary *vocabulary, int32_t id) {

@@ -32,7 +32,7 @@ typedef struct {
     int32_t count; // that less the gaps
 } Vocabulary;
 
-void vocabulary_free(Vocabulary *vocabulary);
+void vocabulary_free(Vocabulary *vocabulary); // leaves {0}
 
 // Fails if the id or the spelling is taken.
 bool vocabulary_add(Vocabulary *vocabulary, Slice spelling, int64_t id, TokenKind kind,
@@ -49,6 +49,11 @@ int32_t vocabulary_find_ordinary(const Vocabulary *vocabulary, Slice spelling);
 int32_t byte_spelling(uint8_t byte);
 void spell_bytes(Slice bytes, Text *spelling);
 bool unspell_bytes(Slice spelling, Text *bytes); // appends nothing if some character is no byte
+
+// A byte-level vocabulary needs no token for the others.
+static inline bool byte_occurs_in_utf8(uint8_t byte) {
+    return byte != 0xC0 && byte != 0xC1 && byte < 0xF5;
+}
 
 // SentencePiece falls back on tokens such as "<0x0A>". For any other spelling, the byte is -1.
 Label fallback_spelling(uint8_t byte);

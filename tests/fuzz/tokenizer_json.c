@@ -6,6 +6,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Error error;
     Tokenizer *tokenizer = tokenizer_from_text((const char *)data, size, &error);
+    FUZZ_REQUIRE(agrees_with_jansson((Slice){(const char *)data, size}, tokenizer, &error));
     if (!tokenizer) {
         FUZZ_REQUIRE(error.kind == ERROR_INPUT && strstr(error.message, "tokenizer.json"));
         return 0;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "tokenizer/internal.h"
 #include "tokenizer/whole_text.h"
 
 // A mix of what tokenizers treat specially.
@@ -29,6 +30,34 @@ static inline Tokenizer *tokenizer_from_text(const char *text, size_t length, Er
     Tokenizer *tokenizer = tokenizer_from_json(json, error);
     json_decref(json);
     return tokenizer;
+}
+
+static inline bool have_same_tables(const Tokenizer *a, const Tokenizer *b) {
+    bool same = a->vocabulary.size == b->vocabulary.size && a->bpe.slot_bits == b->bpe.slot_bits &&
+                memcmp(a->bpe.slots, b->bpe.slots, sizeof(Merge) << a->bpe.slot_bits) == 0;
+    for (int32_t id = 0; same && id < a->vocabulary.size; id++)
+        same = vocabulary_kind(&a->vocabulary, id) == vocabulary_kind(&b->vocabulary, id) &&
+               slice_equals(vocabulary_spelling(&a->vocabulary, id),
+                            vocabulary_spelling(&b->vocabulary, id));
+    return same;
+}
+
+// Whether a file gave the tokenizer, or without one the error, that it gives through Jansson alone.
+// A second "model", which the file's own overrides, makes json_tables_take decline.
+static inline bool agrees_with_jansson(Slice file, const Tokenizer *tokenizer, const Error *error) {
+    if (!slice_starts_with(file, slice_of("{")))
+        return true;
+    Text text = {0};
+    text_printf(&text, "{\"model\":0,");
+    text_append_slice(&text, slice_between(file, 1, file.length));
+    Error other_error;
+    Tokenizer *other = tokenizer_from_text(text.data, text.length, &other_error);
+    bool agrees = tokenizer ? other && have_same_tables(tokenizer, other)
+                            : !other && (strcmp(error->message, other_error.message) == 0 ||
+                                         strstr(other_error.message, "string or '}' expected"));
+    tokenizer_free(other);
+    text_free(&text);
+    return agrees;
 }
 
 // Encodes a text whole, then in as many pieces as it can be cut into, which it counts. Returns the

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "tokenizer/encode/pattern.h"
+#include "tokenizer/formats/json_tables.h"
 #include "tokenizer/promises.h"
 #include "tokenizer/train/word_counts.h"
 
@@ -50,6 +51,19 @@ UNIT_TEST(a_cut_changes_no_ids) {
     }
 }
 
+UNIT_TEST(the_tables_of_a_usual_file_are_taken_by_the_short_cut) {
+    for (size_t i = 0; i < COUNT_OF(samples); i++) {
+        Text text = read_sample(samples[i]);
+        JsonTables tables;
+        Vocabulary vocabulary = {0};
+        assert_true(json_tables_take(&tables, &vocabulary, slice_of_text(&text)));
+        assert_true(vocabulary.count > 0 && tables.merge_count > 0);
+        json_tables_free(&tables);
+        vocabulary_free(&vocabulary);
+        text_free(&text);
+    }
+}
+
 UNIT_TEST(a_damaged_tokenizer_json_is_refused_or_sound) {
     static const char replacements[] = "01a[]{}\",: \\";
     int loaded = 0, refused = 0;
@@ -60,6 +74,7 @@ UNIT_TEST(a_damaged_tokenizer_json_is_refused_or_sound) {
             *byte = replacements[seed % strlen(replacements)];
             Error error;
             Tokenizer *tokenizer = tokenizer_from_text(text.data, text.length, &error);
+            assert_true(agrees_with_jansson(slice_of_text(&text), tokenizer, &error));
             if (tokenizer)
                 check_promises(tokenizer, seed, 2);
             else
@@ -143,6 +158,7 @@ UNIT_TEST(counting_words_forgets_only_rare_ones) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cut_changes_no_ids),
+        cmocka_unit_test(the_tables_of_a_usual_file_are_taken_by_the_short_cut),
         cmocka_unit_test(a_damaged_tokenizer_json_is_refused_or_sound),
         cmocka_unit_test(the_splitter_agrees_with_pcre2),
         cmocka_unit_test(only_the_first_space_of_a_text_is_dropped),

@@ -76,11 +76,17 @@ UNIT_TEST(text_is_cut_only_after_a_whole_visible_character) {
     tokenizer_free(tokenizer);
 }
 
-static int64_t hits_in(const Tokenizer *tokenizer, size_t cache_bytes, const char *text) {
+// The text is encoded in pieces, which begin at the characters in `cuts`.
+static int64_t hits_in(const Tokenizer *tokenizer, size_t cache_bytes, const char *text,
+                       const char *cuts) {
     Error error;
     Encoder *encoder = encoder_with_cache(tokenizer, cache_bytes, &error);
     Tokens tokens = {0};
-    assert_true(encode_framed(tokenizer, encoder, text, strlen(text), &tokens, &error));
+    for (const char *piece = text, *end; *piece; piece = end) {
+        end = piece + 1 + strcspn(piece + 1, cuts);
+        assert_true(
+            encoder_encode_piece(encoder, piece, (size_t)(end - piece), true, &tokens, &error));
+    }
     assert_int_equal(tokens.count, strlen(text));
     for (size_t i = 0; i < tokens.count; i++)
         assert_int_equal(tokens.ids[i], text[i]);
@@ -95,12 +101,14 @@ UNIT_TEST(the_cache_forgets_the_least_recently_used_word) {
     Error error;
     Tokenizer *tokenizer = tokenizer_load("CharLevelTokenizer", NULL, NULL, &error);
     // The smallest cache holds two short words and two long ones.
-    assert_int_equal(hits_in(tokenizer, 0, " a b a c a"), 2);
-    assert_int_equal(hits_in(tokenizer, 0, " a b a c b"), 1);
-    assert_int_equal(hits_in(tokenizer, 0, " first second first third first"), 2);
-    assert_int_equal(hits_in(tokenizer, 0, " first second first third second"), 1);
-    assert_int_equal(hits_in(tokenizer, 1 << 20, " a b a c b first second third first"), 3);
-    assert_int_equal(hits_in(tokenizer, 0, " hastoomanyidstobekept hastoomanyidstobekept"), 0);
+    assert_int_equal(hits_in(tokenizer, 0, " a b a c a", " "), 2);
+    assert_int_equal(hits_in(tokenizer, 0, " a b a c b", " "), 1);
+    assert_int_equal(hits_in(tokenizer, 0, " first second first third first", " "), 2);
+    assert_int_equal(hits_in(tokenizer, 0, " first second first third second", " "), 1);
+    assert_int_equal(hits_in(tokenizer, 1 << 20, " a b a c b first second third first", " "), 3);
+    assert_int_equal(hits_in(tokenizer, 0, " hastoomanyidstobekept hastoomanyidstobekept", " "), 0);
+    // A word that misses twice in one piece is merged once.
+    assert_int_equal(hits_in(tokenizer, 0, " a b c first a b c first", ""), 4);
     tokenizer_free(tokenizer);
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/huge_pages.h"
 #include "base/memory.h"
 #include "tokenizer/encode/merging.h"
 #include "tokenizer/unicode.h"
@@ -23,13 +24,19 @@ static void put_merge(Bpe *bpe, Merge *slot, Merge merge) {
     *slot = merge;
 }
 
+static size_t table_size(const Bpe *bpe) {
+    return (sizeof *bpe->slots + sizeof *bpe->filter) << bpe->slot_bits;
+}
+
 static void resize_slots(Bpe *bpe, int slot_bits) {
     Merge *merges = bpe_list_merges(bpe);
     size_t slot_count = (size_t)1 << slot_bits;
+    bpe_close(bpe);
     bpe->slot_bits = slot_bits;
-    bpe->slots = memory_resize(bpe->slots, slot_count, sizeof *bpe->slots);
-    free(bpe->filter);
-    bpe->filter = memory_new(slot_count, 1);
+    bpe->slots = huge_pages_new(table_size(bpe));
+    if (!bpe->slots)
+        abort(); // as memory_new does
+    bpe->filter = (uint8_t *)(bpe->slots + slot_count);
     for (size_t i = 0; i < slot_count; i++)
         bpe->slots[i] = (Merge){.rank = NO_RANK};
     for (size_t i = 0; i < bpe->merge_count; i++)
@@ -49,20 +56,21 @@ void bpe_open(Bpe *bpe, const Vocabulary *vocabulary, BpeOptions options) {
             options.byte_fallback ? vocabulary_find(vocabulary, slice_of(fallback.text)) : NO_TOKEN;
     }
     text_free(&spelling);
-    resize_slots(bpe, 8);
+    int slot_bits = 8; // most tokens are made by one merge
+    while (1 << slot_bits < 2 * vocabulary->count)
+        slot_bits++;
+    resize_slots(bpe, slot_bits);
 }
 
 void bpe_close(Bpe *bpe) {
-    free(bpe->slots);
-    free(bpe->filter);
+    huge_pages_free(bpe->slots, table_size(bpe));
 }
 
 bool bpe_covers_all_text(const Bpe *bpe) {
     for (int byte = 0; byte < BYTE_COUNT; byte++) {
-        bool is_in_utf8 = byte != 0xC0 && byte != 0xC1 && byte < 0xF5;
         bool has_token =
             bpe->byte_symbols[byte] < VOCABULARY_LIMIT && (bpe->options.byte_level || byte < 0x80);
-        if (is_in_utf8 && !has_token && bpe->fallback_ids[byte] == NO_TOKEN)
+        if (byte_occurs_in_utf8((uint8_t)byte) && !has_token && bpe->fallback_ids[byte] == NO_TOKEN)
             return false;
     }
     return true;
@@ -89,6 +97,11 @@ static bool insert(Bpe *bpe, Merge merge, Error *error) {
     return true;
 }
 
+bool bpe_add_merge_of_ids(Bpe *bpe, Merge merge, Error *error) {
+    merge.rank = bpe->next_rank++;
+    return insert(bpe, merge, error);
+}
+
 static bool find_for_merge(const Bpe *bpe, Slice spelling, int32_t *id, Error *error) {
     *id = vocabulary_find_ordinary(bpe->vocabulary, spelling);
     return *id != NO_TOKEN ||
@@ -99,7 +112,7 @@ static bool find_for_merge(const Bpe *bpe, Slice spelling, int32_t *id, Error *e
 bool bpe_add_merge(Bpe *bpe, Slice left, Slice right, Error *error) {
     if (left.length == 0 || right.length == 0)
         return fail_input(error, "a merge needs two tokens");
-    Merge merge = {.rank = bpe->next_rank++};
+    Merge merge = {0};
     Text joined = {0};
     text_append_slice(&joined, left);
     text_append_slice(&joined, right);
@@ -107,7 +120,7 @@ bool bpe_add_merge(Bpe *bpe, Slice left, Slice right, Error *error) {
               find_for_merge(bpe, right, &merge.right, error) &&
               find_for_merge(bpe, slice_of_text(&joined), &merge.result, error);
     text_free(&joined);
-    return ok && insert(bpe, merge, error);
+    return ok && bpe_add_merge_of_ids(bpe, merge, error);
 }
 
 static int32_t part_symbol(const Bpe *bpe, Slice part) {
@@ -205,18 +218,27 @@ static size_t fall_back(const Bpe *bpe, int32_t *ids, size_t count, size_t room)
     return written;
 }
 
-bool bpe_encode_word(const Bpe *bpe, Slice word, int32_t *ids, size_t *count, Error *error) {
-    if (bpe->options.whole_words && (ids[0] = find_whole_word(bpe, word)) != NO_TOKEN) {
-        *count = 1;
-        return true;
-    }
-    bool lacks;
-    *count = start_symbols(bpe, word, ids, &lacks);
-    if (lacks && !bpe->options.falls_back_last)
-        *count = fall_back(bpe, ids, *count, word.length);
-    if (!merge_symbols(bpe, ids, count, error))
+// Gives a word the symbols that merging starts from, and says whether some of them are no ids.
+static bool start_word(const Bpe *bpe, BpeWord *word) {
+    word->count = 1;
+    if (bpe->options.whole_words && (word->ids[0] = find_whole_word(bpe, word->text)) != NO_TOKEN)
         return false;
-    if (lacks && bpe->options.falls_back_last)
-        *count = fall_back(bpe, ids, *count, word.length);
+    bool lacks;
+    word->count = start_symbols(bpe, word->text, word->ids, &lacks);
+    if (!lacks || bpe->options.falls_back_last)
+        return lacks;
+    word->count = fall_back(bpe, word->ids, word->count, word->text.length);
+    return false;
+}
+
+bool bpe_encode_words(const Bpe *bpe, BpeWord *words, size_t count, Error *error) {
+    bool lacks[BPE_GROUP];
+    for (size_t i = 0; i < count; i++)
+        lacks[i] = start_word(bpe, &words[i]);
+    if (!merge_words(bpe, words, count, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (lacks[i])
+            words[i].count = fall_back(bpe, words[i].ids, words[i].count, words[i].text.length);
     return true;
 }

@@ -43,13 +43,26 @@ bool bpe_covers_all_text(const Bpe *bpe);
 // Adds a merge, which yields to all those added before it.
 bool bpe_add_merge(Bpe *bpe, Slice left, Slice right, Error *error);
 
+// The same for one whose tokens have been looked up. Its rank is not read.
+bool bpe_add_merge_of_ids(Bpe *bpe, Merge merge, Error *error);
+
 // For formats that rank tokens, not pairs: any two symbols that spell this token merge into it.
 bool bpe_add_ranked_token(Bpe *bpe, int32_t id, uint32_t rank, Error *error);
 
 // All `merge_count` merges, in no order. The caller frees them.
 Merge *bpe_list_merges(const Bpe *bpe);
 
-// Writes the ids of a word of 1 to INT32_MAX bytes, at most one a byte, in O(length log length).
-bool bpe_encode_word(const Bpe *bpe, Slice word, int32_t *ids, size_t *count, Error *error);
+enum {
+    BPE_GROUP = 64 // the most words in one call
+};
+
+typedef struct {
+    Slice text;   // of 1 to INT32_MAX bytes
+    int32_t *ids; // with room for one a byte
+    size_t count;
+} BpeWord;
+
+// Sets each word's ids and count, in O(length log length). Many words in a call go faster than few.
+bool bpe_encode_words(const Bpe *bpe, BpeWord *words, size_t count, Error *error);
 
 #endif

@@ -7,9 +7,12 @@
 enum {
     POSITION_BITS = 6,
     SHORT_WORD = 1 << POSITION_BITS,
+    NO_KEY = NO_RANK << POSITION_BITS,
     FAN_OUT = 16,   // ranks in a cache line
     MAX_LEVELS = 9, // for 2^31 symbols
 };
+
+_Static_assert(BPE_GROUP <= 64, "a group's words are the bits of a uint64_t");
 
 // Most pairs have no merge, and the filter says so without a visit to the table. Both outcomes are
 // common, so this picks a slot without a branch: the processor can then wait for several at once.
@@ -20,51 +23,125 @@ static inline const Merge *first_slot(const Bpe *bpe, int32_t left, int32_t righ
     return choices[bpe->filter[hash / 8] >> hash % 8 & 1];
 }
 
-static inline const Merge *find_merge(const Bpe *bpe, int32_t left, int32_t right) {
-    const Merge *slot = first_slot(bpe, left, right);
+// `slot` is the pair's first.
+static inline const Merge *settle_slot(const Bpe *bpe, const Merge *slot, int32_t left,
+                                       int32_t right) {
     bool is_another = (slot->rank != NO_RANK) & ((slot->left != left) | (slot->right != right));
     return __builtin_expect(is_another, false) ? merge_slot(bpe, left, right) : slot;
 }
 
-// A short word keeps its symbols where they began, with a bit for each that is still there.
-typedef struct {
-    uint32_t keys[SHORT_WORD]; // the rank of the pair that starts here, and then the position
-    int32_t results[SHORT_WORD];
-} ShortWord;
+typedef int32_t Quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-static inline void note_pair(ShortWord *word, const Bpe *bpe, const int32_t *symbols, int left,
-                             int right) {
-    const Merge *merge = find_merge(bpe, symbols[left], symbols[right]);
-    word->keys[left] = merge->rank << POSITION_BITS | (uint32_t)left;
-    word->results[left] = merge->result;
+static inline Quad lesser(Quad a, Quad b) {
+    Quad is_less = a < b;
+    return (a & is_less) | (b & ~is_less);
 }
 
-static size_t merge_short(const Bpe *bpe, int32_t *symbols, int count) {
-    ShortWord word;
-    for (int i = 0; i + 1 < count; i++)
-        note_pair(&word, bpe, symbols, i, i + 1);
-    uint64_t present = UINT64_MAX >> (SHORT_WORD - count);
-    for (;;) {
-        uint32_t best = UINT32_MAX;
-        for (int i = 0; i + 1 < count; i++)
-            best = word.keys[i] < best ? word.keys[i] : best;
-        if (best >> POSITION_BITS >= NO_RANK)
-            break;
-        int left = (int)(best % SHORT_WORD);
-        uint64_t before = present & (((uint64_t)1 << left) - 1), after = present >> left >> 1;
-        int right = left + 1 + __builtin_ctzll(after);
-        symbols[left] = word.results[left];
-        present ^= (uint64_t)1 << right;
-        word.keys[left] = word.keys[right] = UINT32_MAX;
-        if (before)
-            note_pair(&word, bpe, symbols, 63 - __builtin_clzll(before), left);
-        if (after &= after - 1)
-            note_pair(&word, bpe, symbols, left, left + 1 + __builtin_ctzll(after));
+// Of FAN_OUT numbers. As a loop, it would be one chain of comparisons.
+static inline int32_t least_of(const int32_t *numbers) {
+    const Quad *quads = (const Quad *)numbers;
+    Quad least = lesser(lesser(quads[0], quads[1]), lesser(quads[2], quads[3]));
+    least = lesser(least, (Quad){least[2], least[3], least[0], least[1]});
+    return least[0] < least[1] ? least[0] : least[1];
+}
+
+// A short word keeps its symbols where they began, with a bit for each that is still there.
+typedef struct {
+    int32_t keys[SHORT_WORD]; // the rank of the pair that starts here, and then the position
+    int32_t results[SHORT_WORD];
+    uint64_t present;
+} ShortWord;
+
+typedef struct {
+    int32_t left, right; // symbols
+    int32_t word, position;
+} Pair;
+
+// In two passes, so that the processor has many visits to the filter and the table under way.
+static void look_up(const Bpe *bpe, const Pair *pairs, size_t count, ShortWord *words) {
+    const Merge *slots[BPE_GROUP * SHORT_WORD];
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(slots[i] = first_slot(bpe, pairs[i].left, pairs[i].right));
+    for (size_t i = 0; i < count; i++) {
+        Pair pair = pairs[i];
+        const Merge *merge = settle_slot(bpe, slots[i], pair.left, pair.right);
+        words[pair.word].keys[pair.position] =
+            (int32_t)merge->rank << POSITION_BITS | pair.position;
+        words[pair.word].results[pair.position] = merge->result;
     }
+}
+
+// This and the next list the pairs to look up, from `next` on, and return the end of those.
+static Pair *open_short(ShortWord *state, const BpeWord *word, int32_t index, Pair *next) {
+    state->present = UINT64_MAX >> (SHORT_WORD - word->count);
+    for (size_t first = 0; first < word->count; first += FAN_OUT)
+        for (size_t i = 0; i < FAN_OUT; i++)
+            state->keys[first + i] = NO_KEY;
+    for (size_t i = 0; i + 1 < word->count; i++)
+        *next++ = (Pair){word->ids[i], word->ids[i + 1], index, (int32_t)i};
+    return next;
+}
+
+// At an end of the word the symbol stands in for its neighbour, and that pair is dropped. A branch
+// there could not be predicted.
+static inline Pair *merge_pair(ShortWord *state, int32_t *symbols, int32_t index, int left,
+                               Pair *next) {
+    uint64_t own = (uint64_t)1 << left;
+    uint64_t before = state->present & (own - 1), after = state->present & ~(before | own);
+    int32_t result = symbols[left] = state->results[left];
+    state->keys[left] = state->keys[__builtin_ctzll(after)] = NO_KEY;
+    after &= after - 1;
+    state->present = before | own | after;
+    int previous = 63 - __builtin_clzll(before | 1);
+    *next = (Pair){symbols[previous], result, index, previous};
+    next += before != 0;
+    *next = (Pair){result, symbols[__builtin_ctzll(after | (uint64_t)!after << left)], index, left};
+    return next + (after != 0);
+}
+
+static inline int32_t best_key(const ShortWord *state, size_t count) {
+    int32_t best = least_of(state->keys);
+    for (size_t first = FAN_OUT; first < count; first += FAN_OUT)
+        best = (int32_t)min_i64(best, least_of(state->keys + first));
+    return best;
+}
+
+static void close_short(const ShortWord *state, BpeWord *word) {
     size_t kept = 0;
-    for (; present; present &= present - 1)
-        symbols[kept++] = symbols[__builtin_ctzll(present)];
-    return kept;
+    for (uint64_t present = state->present; present; present &= present - 1)
+        word->ids[kept++] = word->ids[__builtin_ctzll(present)];
+    word->count = kept;
+}
+
+// Each merge of a word waits for the lookups of the one before, and the table seldom stays in a
+// core's own cache. So the words take turns, a merge each, and wait for memory together.
+static void merge_short(const Bpe *bpe, BpeWord *words, size_t count) {
+    ShortWord states[BPE_GROUP];
+    Pair pairs[BPE_GROUP * SHORT_WORD], *end = pairs;
+    uint64_t open = 0; // a bit for each word that may have more to merge
+    for (size_t i = 0; i < count; i++) {
+        if (words[i].count < 2 || words[i].count > SHORT_WORD)
+            continue;
+        end = open_short(&states[i], &words[i], (int32_t)i, end);
+        open |= (uint64_t)1 << i;
+    }
+    uint64_t opened = open;
+    while (open) {
+        look_up(bpe, pairs, (size_t)(end - pairs), states);
+        end = pairs;
+        int32_t best[BPE_GROUP];
+        for (uint64_t rest = open; rest; rest &= rest - 1) {
+            int i = __builtin_ctzll(rest);
+            best[i] = best_key(&states[i], words[i].count);
+            open ^= (uint64_t)(best[i] >= NO_KEY) << i;
+        }
+        for (uint64_t rest = open; rest; rest &= rest - 1) {
+            int i = __builtin_ctzll(rest);
+            end = merge_pair(&states[i], words[i].ids, i, best[i] & (SHORT_WORD - 1), end);
+        }
+    }
+    for (; opened; opened &= opened - 1)
+        close_short(&states[__builtin_ctzll(opened)], &words[__builtin_ctzll(opened)]);
 }
 
 // A long word has a tournament. Level 0 is the rank of the pair that starts at each position, and
@@ -74,13 +151,6 @@ typedef struct {
     int32_t *levels[MAX_LEVELS];
     int top; // the level with one entry
 } Tournament;
-
-static int32_t least_of(const int32_t *ranks) {
-    int32_t least = NO_RANK;
-    for (int i = 0; i < FAN_OUT; i++)
-        least = ranks[i] < least ? ranks[i] : least;
-    return least;
-}
 
 static void set_rank(Tournament *tournament, size_t position, int32_t rank) {
     for (int level = 0; tournament->levels[level][position] != rank; level++) {
@@ -131,7 +201,7 @@ static size_t previous_symbol(const int32_t *symbols, size_t position) {
 }
 
 static int32_t rank_of(const Bpe *bpe, int32_t left, int32_t right) {
-    return (int32_t)find_merge(bpe, left, right)->rank;
+    return (int32_t)settle_slot(bpe, first_slot(bpe, left, right), left, right)->rank;
 }
 
 static size_t merge_long(const Bpe *bpe, Tournament *tournament, int32_t *symbols, size_t count) {
@@ -156,17 +226,18 @@ static size_t merge_long(const Bpe *bpe, Tournament *tournament, int32_t *symbol
     return kept;
 }
 
-bool merge_symbols(const Bpe *bpe, int32_t *symbols, size_t *count, Error *error) {
-    if (*count < 2 || bpe->merge_count == 0)
+bool merge_words(const Bpe *bpe, BpeWord *words, size_t count, Error *error) {
+    if (bpe->merge_count == 0)
         return true;
-    if (*count <= SHORT_WORD) {
-        *count = merge_short(bpe, symbols, (int)*count);
-        return true;
+    merge_short(bpe, words, count);
+    for (BpeWord *word = words; word < words + count; word++) {
+        if (word->count <= SHORT_WORD)
+            continue;
+        Tournament tournament;
+        if (!open_tournament(&tournament, word->count, error))
+            return false;
+        word->count = merge_long(bpe, &tournament, word->ids, word->count);
+        free(tournament.levels[0]);
     }
-    Tournament tournament;
-    if (!open_tournament(&tournament, *count, error))
-        return false;
-    *count = merge_long(bpe, &tournament, symbols, *count);
-    free(tournament.levels[0]);
     return true;
 }

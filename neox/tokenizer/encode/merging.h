@@ -1,4 +1,4 @@
-// Applying a Bpe's merges to a row of symbols.
+// Applying a Bpe's merges to rows of symbols.
 #ifndef NEOX_TOKENIZER_ENCODE_MERGING_H
 #define NEOX_TOKENIZER_ENCODE_MERGING_H
 
@@ -24,7 +24,7 @@ static inline Merge *merge_slot(const Bpe *bpe, int32_t left, int32_t right) {
     }
 }
 
-// Merges in place, and lowers `count`.
-bool merge_symbols(const Bpe *bpe, int32_t *symbols, size_t *count, Error *error);
+// Merges the symbols of up to BPE_GROUP words in place, and lowers their counts.
+bool merge_words(const Bpe *bpe, BpeWord *words, size_t count, Error *error);
 
 #endif

@@ -188,7 +188,6 @@ Pattern *pattern_new(Slice source, Error *error) {
                   label_bytes(LONGEST_PATTERN).text);
         return NULL;
     }
-    unicode_prepare();
     Pattern *pattern = memory_new(1, sizeof *pattern);
     pattern->source = string_format("%.*s", (int)source.length, source.data);
     for (size_t i = 0; i < COUNT_OF(known_patterns); i++)

@@ -3,6 +3,7 @@
 // A word's hash picks a set of two entries, which is kept in order of use; a new word pushes out
 // the less recently used. Nearly all words fit the short entries, of which a set is one cache line.
 // The rest have longer entries, and a word too long even for those is merged every time.
+// A batch's misses are put off, and merged in groups.
 #ifndef NEOX_TOKENIZER_ENCODE_WORD_CACHE_H
 #define NEOX_TOKENIZER_ENCODE_WORD_CACHE_H
 

@@ -6,7 +6,7 @@
 #include "tokenizer/bytes.h"
 
 enum {
-    WORD_BATCH_CAPACITY = 256
+    WORD_BATCH_CAPACITY = 1024
 };
 
 // Word i is from bounds[i] to bounds[i + 1] of the padded text. None is empty.

@@ -154,7 +154,7 @@ static bool write_original(const Tokenizer *tokenizer, const char *folder, Error
     if (!file)
         return write_file(folder, TOKENIZER_JSON, tokenizer_file(tokenizer, TOKENIZER_JSON), error);
     json_t *tokens = tokenizer_parse_file(tokenizer, SETTINGS_TOKENS);
-    json_decref(settings_add_tokens(file, tokens));
+    json_decref(settings_add_tokens(file, &(Vocabulary){0}, tokens));
     json_decref(tokens);
     return write_json(folder, TOKENIZER_JSON, file, error);
 }

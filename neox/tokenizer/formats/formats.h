@@ -10,11 +10,6 @@ typedef struct {
     Slice contents;   // followed by a zero byte
 } Source;
 
-// A byte-level vocabulary needs no token for the others.
-static inline bool byte_occurs_in_utf8(uint8_t byte) {
-    return byte != 0xC0 && byte != 0xC1 && byte < 0xF5;
-}
-
 // gpt2_files.c
 bool read_gpt2_files(Tokenizer *tokenizer, Source vocabulary, Source merges, Error *error);
 bool make_char_level(Tokenizer *tokenizer, Error *error);

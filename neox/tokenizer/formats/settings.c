@@ -106,16 +106,22 @@ static bool have_same_flags(const json_t *a, const json_t *b) {
     return same;
 }
 
-json_t *settings_add_tokens(json_t *file, const json_t *tokens) {
+static json_int_t find_in_model(const json_t *listed, const Vocabulary *taken,
+                                const char *spelling) {
+    const json_t *id = json_object_get(listed, spelling);
+    return id ? json_integer_value(id) : vocabulary_find(taken, slice_of(spelling));
+}
+
+json_t *settings_add_tokens(json_t *file, const Vocabulary *taken, const json_t *tokens) {
     if (!json_object_get(file, "added_tokens"))
         json_object_set_new(file, "added_tokens", json_array());
     json_t *entries = json_object_get(file, "added_tokens"), *entry, *token;
     json_t *present = index_by_spelling(entries), *changed = json_object();
     const json_t *vocabulary = json_object_get(json_object_get(file, "model"), "vocab");
-    json_int_t next_id = (json_int_t)json_object_size(vocabulary);
+    json_int_t next_id = (json_int_t)json_object_size(vocabulary) + taken->count;
     const char *spelling;
     json_object_foreach(present, spelling, entry) {
-        next_id += !json_object_get(vocabulary, spelling);
+        next_id += find_in_model(vocabulary, taken, spelling) == NO_TOKEN;
     }
     size_t index;
     json_array_foreach(tokens, index, token) {
@@ -125,8 +131,8 @@ json_t *settings_add_tokens(json_t *file, const json_t *tokens) {
         if (!spelling || (entry && (!overrides || have_same_flags(entry, token))))
             continue;
         if (!entry) {
-            const json_t *id = json_object_get(vocabulary, spelling);
-            entry = json_added_token(spelling, id ? json_integer_value(id) : next_id++, true);
+            json_int_t id = find_in_model(vocabulary, taken, spelling);
+            entry = json_added_token(spelling, id != NO_TOKEN ? id : next_id++, true);
             json_object_set_new(present, spelling, entry);
             json_array_append(entries, entry);
         }
@@ -157,7 +163,7 @@ json_t *settings_describe_gpt2(const json_t *settings, json_t *model) {
                              json_byte_level_step(adds_space, true), "decoder",
                              json_byte_level_step(adds_space, true), "model", model);
     json_t *tokens = settings_list_tokens(filled);
-    json_decref(settings_add_tokens(file, tokens));
+    json_decref(settings_add_tokens(file, &(Vocabulary){0}, tokens));
     int32_t bos_id, eos_id;
     const char *bos = find_framing(file, filled, "add_bos_token", "bos_token", &bos_id);
     const char *eos = find_framing(file, filled, "add_eos_token", "eos_token", &eos_id);

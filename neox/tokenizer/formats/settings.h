@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+#include "tokenizer/vocabulary.h"
+
 // A token is a string, or an object with that as its content. NULL for an empty one, or all else.
 const char *settings_spelling(const json_t *token);
 
@@ -13,7 +15,8 @@ const char *settings_spelling(const json_t *token);
 json_t *settings_list_tokens(const json_t *settings);
 
 // Adds such a list to a whole tokenizer.json. Returns the entries that are new or changed, by id.
-json_t *settings_add_tokens(json_t *file, const json_t *tokens);
+// `taken` has any tokens that json_tables_take has moved out of its model.
+json_t *settings_add_tokens(json_t *file, const Vocabulary *taken, const json_t *tokens);
 
 // The text of the tokenizer.json that transformers' GPT2Tokenizer makes of a model and settings.
 json_t *settings_describe_gpt2(const json_t *settings, json_t *model);

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "tokenizer/formats/formats.h"
 #include "tokenizer/formats/json_steps.h"
+#include "tokenizer/formats/json_tables.h"
 #include "tokenizer/formats/settings.h"
 
 // Jansson refuses a zero byte in a key, and a token may have one. So each is parsed as a
@@ -12,6 +13,7 @@
 
 typedef struct {
     Tokenizer *tokenizer;
+    JsonTables tables; // what is not in the tree, if anything
     bool has_zeros;
     Text restored[2];
 } Reader;
@@ -35,6 +37,20 @@ static json_t *parse(Reader *reader, Source source, Error *error) {
                   problem.line, problem.text);
     text_free(&copy);
     return json;
+}
+
+// If the rest is bad JSON, the whole is parsed for the line of the mistake.
+static json_t *parse_around_tables(Reader *reader, Source source, Error *error) {
+    Vocabulary *vocabulary = &reader->tokenizer->vocabulary;
+    if (json_tables_take(&reader->tables, vocabulary, source.contents)) {
+        json_t *rest =
+            parse(reader, (Source){source.path, slice_of_text(&reader->tables.rest)}, error);
+        if (rest)
+            return rest;
+        json_tables_free(&reader->tables);
+        vocabulary_free(vocabulary);
+    }
+    return parse(reader, source, error);
 }
 
 // The result lasts until the same one of the two buffers is used again.
@@ -120,6 +136,9 @@ static bool read_merge(Reader *reader, const json_t *merge, Error *error) {
 }
 
 static bool read_merges(Reader *reader, const json_t *merges, Error *error) {
+    for (size_t i = 0; i < reader->tables.merge_count; i++)
+        if (!bpe_add_merge_of_ids(&reader->tokenizer->bpe, reader->tables.merges[i], error))
+            return fail_within(error, "merge %zu", i + 1);
     for (size_t i = 0; i < json_array_size(merges); i++)
         if (!read_merge(reader, json_array_get(merges, i), error))
             return fail_within(error, "merge %zu", i + 1);
@@ -203,10 +222,11 @@ static bool read_file(Reader *reader, const json_t *file, bool specials_are_text
 bool read_tokenizer_json(Tokenizer *tokenizer, Source source, const json_t *more_tokens,
                          bool special_tokens_are_text, Error *error) {
     Reader reader = {tokenizer};
-    json_t *file = parse(&reader, source, error);
+    json_t *file = parse_around_tables(&reader, source, error);
     if (!file)
         return false;
-    tokenizer->tokens_from_settings = more_tokens ? settings_add_tokens(file, more_tokens) : NULL;
+    tokenizer->tokens_from_settings =
+        more_tokens ? settings_add_tokens(file, &tokenizer->vocabulary, more_tokens) : NULL;
     bool ok = read_file(&reader, file, special_tokens_are_text, error) ||
               fail_within(error, "%s", source.path);
     static const char *const shaping[] = {"truncation", "padding"};
@@ -215,6 +235,7 @@ bool read_tokenizer_json(Tokenizer *tokenizer, Source source, const json_t *more
             log_notice("%s: its %s has no effect; texts keep their length", source.path,
                        shaping[i]);
     json_decref(file);
+    json_tables_free(&reader.tables);
     text_free(&reader.restored[0]);
     text_free(&reader.restored[1]);
     return ok;
