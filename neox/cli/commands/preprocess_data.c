@@ -137,9 +137,15 @@ static bool convert(PreprocessOptions options, Error *error) {
     return ok;
 }
 
+// For a small corpus most of the usual cache would stay empty, and cost only its page faults.
+static size_t default_cache_bytes(const Corpus *corpus) {
+    int64_t enough = corpus->has_pipe ? INT64_MAX : max_i64(corpus->stored_bytes / 4, 1 << 20);
+    return (size_t)min_i64(enough, ENCODER_CACHE_BYTES);
+}
+
 // All but the input and the tokenizer.
 static bool read_options(const Arguments *arguments, PreprocessOptions *options, Error *error) {
-    int64_t workers = omp_get_num_procs(), cache_mib = ENCODER_CACHE_BYTES >> 20;
+    int64_t workers = omp_get_num_procs(), cache_mib = 0;
     if (!check_chat_flags(arguments, error) || !check_flags(arguments, error) ||
         !flag_integer(arguments, "--workers", 1, MAX_WORKERS, &workers, error) ||
         !flag_integer(arguments, "--cache-mb", 0, MAX_CACHE_MIB, &cache_mib, error))
@@ -182,6 +188,8 @@ static bool run(const Arguments *arguments, Error *error) {
         options.input.keys = label_keys;
         options.input.key_count = COUNT_OF(label_keys);
     }
+    if (!flag_given(arguments, "--cache-mb"))
+        options.cache_bytes = default_cache_bytes(&corpus);
     ok = ok && convert(options, error);
     corpus_free(&corpus);
     tokenizer_free(tokenizer);
@@ -233,7 +241,7 @@ const Command preprocess_data_command = {
             {"--workers", FLAG_VALUE, "N", "threads to tokenize with; the output is the same",
              .by_default = "all cores"},
             {"--cache-mb", FLAG_VALUE, "N", "MiB of cached words for each thread",
-             .by_default = "16"},
+             .by_default = "a quarter of the input, from 1 to 16"},
             {"--dataset-impl", FLAG_VALUE, "mmap", "the dataset's format, which can only be mmap"},
             {"--num-docs", FLAG_VALUE, "N", "has no effect; accepted for GPT-NeoX's scripts"},
             {"--log-interval", FLAG_VALUE, "N", "has no effect; accepted for GPT-NeoX's scripts"},
