@@ -3,7 +3,8 @@
 Each run is a new process that reads the file, tokenizes it, and writes 16-bit ids with an
 end-of-document id after each document. neox's time is its whole process. A peer's leaves out
 starting Python and importing, and the slow peers' leaves out loading the tokenizer too. The row "in
-memory" stops as soon as gigatoken returns, and writes nothing.
+memory" stops as soon as gigatoken returns, and writes nothing. Only neox writes an index
+and waits for the disk.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from workloads.gcide import read_gcide
 PACKAGES = ["gigatoken", "tiktoken", "tokenizers"]
 DOCUMENT_LENGTH = 4000  # characters, as is usual on the web
 REPEATS = 6  # of the text in the long corpus, on which starting up no longer counts
+SHORT_MEGABYTES = 40  # of the short corpus, on which it counts most
 END_OF_TEXT = 50256
 GPT2_PATTERN = r"'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"
 # The slow peers get one document in this many, so that the whole takes about a minute.
@@ -44,7 +46,7 @@ def sources() -> Iterator[str]:
         yield path.read_text("utf-8", errors="replace").replace("<|endoftext|>", "")
 
 
-def write_corpora(folder: Path, megabytes: int) -> None:
+def make_lines(megabytes: int) -> list[bytes]:
     lines, size = [], 0
     for text in sources():
         for start in range(0, len(text), DOCUMENT_LENGTH):
@@ -52,9 +54,12 @@ def write_corpora(folder: Path, megabytes: int) -> None:
             lines.append(json.dumps(document, ensure_ascii=False).encode() + b"\n")
             size += len(lines[-1])
             if size > megabytes * 1e6:
-                break
-        if size > megabytes * 1e6:
-            break
+                return lines
+    return lines
+
+
+def write_corpora(folder: Path, megabytes: int) -> None:
+    lines = make_lines(megabytes)
     for stride in set(STRIDES.values()):
         (folder / f"{stride}.jsonl").write_bytes(b"".join(lines[::stride]))
     with (folder / "long.jsonl").open("wb") as long:
@@ -70,7 +75,8 @@ def read_texts(corpus: Path) -> list[str]:
 
 
 def join(documents: list[Any]) -> Any:
-    return np.concatenate([part for ids in documents for part in (ids, [END_OF_TEXT])])
+    parts = [part for ids in documents for part in (ids, [END_OF_TEXT])]
+    return np.concatenate(parts, dtype="uint16", casting="unsafe")
 
 
 def prepare_gigatoken(tokenizer_json: Path, writes: bool = True) -> Encode:
@@ -83,8 +89,8 @@ def prepare_gigatoken(tokenizer_json: Path, writes: bool = True) -> Encode:
         )
         if not writes:
             return np.zeros(0)
-        ids = awkward.to_numpy(awkward.flatten(documents)).astype("uint16")
-        return np.insert(ids, np.cumsum(awkward.to_numpy(awkward.num(documents))), END_OF_TEXT)
+        ids = awkward.to_numpy(awkward.flatten(documents))
+        return join(np.split(ids, np.cumsum(awkward.to_numpy(awkward.num(documents)))[:-1]))
 
     return encode
 
@@ -123,7 +129,7 @@ PEERS: dict[str, Callable[[Path], Encode]] = {
 def be_peer(name: str, tokenizer_json: str, corpus: str, output: str, workers: str) -> None:
     encode = PEERS[name](Path(tokenizer_json))
     start, start_cpu = time.perf_counter(), time.process_time()
-    encode(Path(corpus), int(workers)).astype("uint16", copy=False).tofile(output)
+    encode(Path(corpus), int(workers)).tofile(output)
     print(json.dumps([time.perf_counter() - start, time.process_time() - start_cpu]))
 
 
@@ -145,6 +151,8 @@ class Bench:
     def measure(self, name: str, stride: int | str, workers: int) -> list[float]:
         """MB a second, MB a second of CPU time, and peak MB."""
         corpus, log = self.folder / f"{stride}.jsonl", self.folder / "log"
+        for earlier in self.folder.glob("neox_*" if name == "neox" else f"{name}.bin"):
+            earlier.unlink()
         cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:workers]))
         # GNU time, unlike this process, is too small to count toward its child's peak.
         command = ["taskset", "-c", cores, "time", "-f", "%U %S %M", "-o", str(log)]
@@ -166,7 +174,7 @@ class Bench:
         ]
 
     def check_ids(self, name: str) -> None:
-        self.measure("neox", STRIDES[name], 1)
+        """Of the latest runs."""
         ours = (self.folder / "neox_text_document.bin").read_bytes()
         if ours != (self.folder / f"{name}.bin").read_bytes():
             sys.exit(f"neox and {name} give different ids")
@@ -180,6 +188,7 @@ def compare(bench: Bench, rounds: int) -> None:
             for workers in worker_counts:
                 runs.setdefault((name, workers), []).append(bench.measure(name, stride, workers))
     for name in PACKAGES:
+        bench.measure("neox", STRIDES[name], 1)
         bench.check_ids(name)
     results = {key: list(map(statistics.median, zip(*runs[key], strict=True))) for key in runs}
     print(
@@ -200,9 +209,23 @@ def compare_workers(bench: Bench, rounds: int) -> None:
     print(f"{two:.0f} with two, {two / one:.2f}x")
 
 
+def compare_short(bench: Bench, rounds: int) -> None:
+    (bench.folder / "short.jsonl").write_bytes(b"".join(make_lines(SHORT_MEGABYTES)))
+    names = ["neox", "gigatoken", "gigatoken, in memory"]
+    runs = np.array([[bench.measure(name, "short", 1) for name in names] for _ in range(rounds)])
+    bench.check_ids("gigatoken")
+    print(f"\nGPT-2's tokenizer on {SHORT_MEGABYTES} MB of JSONL and one core, loading included")
+    print(f"{'':20}{'MB/s':>9}{'MB/CPU s':>10}{'peak MB':>9}{'neox: speed':>13}{'by CPU time':>13}")
+    medians, ratios = np.median(runs, axis=0), np.median(runs[:, :1] / runs, axis=0)
+    for name, (speed, cpu_speed, peak), ratio in zip(names, medians, ratios, strict=True):
+        figures = f"{speed:9.1f}{cpu_speed:10.1f}{peak:9.0f}"
+        print(f"{name:20}{figures}{ratio[0]:12.2f}x{ratio[1]:12.2f}x")
+
+
 def main() -> None:
     parser = bench_parser(__doc__, rounds=5)
     parser.add_argument("--megabytes", type=int, default=160)
+    parser.add_argument("--short", action="store_true", help="only the short corpus, on one core")
     parser.add_argument("--peer", nargs=5, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.peer:
@@ -212,10 +235,13 @@ def main() -> None:
     names = ("tokenizer.json", "vocab.json", "merges.txt")
     tokenizer_json = Path([download("openai-community/gpt2", name) for name in names][0])
     with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(arguments.build / "neox", tokenizer_json, Path(folder))
+        compare_short(bench, arguments.rounds)
+        if arguments.short:
+            return
         write_corpora(Path(folder), arguments.megabytes)
         size = (Path(folder) / "1.jsonl").stat().st_size
         print(f"\nGPT-2's tokenizer on {size / 1e6:.0f} MB of JSONL: a dictionary, and Python code")
-        bench = Bench(arguments.build / "neox", tokenizer_json, Path(folder))
         compare(bench, arguments.rounds)
         compare_workers(bench, arguments.rounds)
 
