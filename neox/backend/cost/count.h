@@ -26,6 +26,6 @@ static inline void claim_scratch(Backend *backend, double size) {
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a name and a type
 #define DECLARE_COST(name, Description) void cost_##name(Backend *, const Description *);
-FAMILY_OPERATIONS(DECLARE_COST)
+BACKEND_OPERATIONS(DECLARE_COST)
 
 #endif

@@ -1,7 +1,6 @@
 // The operations that are made of library calls. The others are kernels through and through.
 #include "backend/cuda/operations.h"
 
-#include "backend/cuda/cudnn/attention.h"
 #include "backend/cuda/fp8.h"
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/kernels/resize.h"
@@ -27,7 +26,7 @@ static bool is_packed(const Linear *linear) {
     return linear->weight.value.dtype != linear->input.value.dtype;
 }
 
-static void linear_forward(Backend *backend, const Linear *linear) {
+void cuda_linear_forward(Backend *backend, const Linear *linear) {
     if (cuda_fp8_forward(backend, linear))
         return;
     if (is_packed(linear))
@@ -42,7 +41,7 @@ static void linear_forward(Backend *backend, const Linear *linear) {
                                 linear->accumulates});
 }
 
-static void linear_backward(Backend *backend, const Linear *linear) {
+void cuda_linear_backward(Backend *backend, const Linear *linear) {
     Linear rest = cuda_fp8_backward(backend, linear);
     Variable input = rest.input, weight = rest.weight;
     Factor gradient = as_is(linear->output.gradient);
@@ -116,7 +115,7 @@ static void piece_loss(Backend *backend, const OutputLoss *loss, const LossScrat
                       loss->bias.gradient);
 }
 
-static void output_loss(Backend *backend, const OutputLoss *loss) {
+void cuda_output_loss(Backend *backend, const OutputLoss *loss) {
     // Ranks that share the vocabulary must cut the tokens alike, though their shares may differ.
     int64_t tokens = loss->input.value.rows, ranks = loss->split.ranks;
     int64_t piece = gpu_loss_piece_tokens(
@@ -130,29 +129,4 @@ static void output_loss(Backend *backend, const OutputLoss *loss) {
 
 #define TABLE_ENTRY(name, Description) .name = cuda_##name,
 
-const Operations cuda_operations = {.embedding_forward = cuda_embedding_forward,
-                                    .embedding_backward = cuda_embedding_backward,
-                                    .add_norm_forward = cuda_add_norm_forward,
-                                    .add_norm_backward = cuda_add_norm_backward,
-                                    .linear_forward = linear_forward,
-                                    .linear_backward = linear_backward,
-                                    .dropout_forward = cuda_dropout_forward,
-                                    .dropout_backward = cuda_dropout_backward,
-                                    .bias_activation_forward = cuda_bias_activation_forward,
-                                    .bias_activation_backward = cuda_bias_activation_backward,
-                                    .head_norm_forward = cuda_head_norm_forward,
-                                    .head_norm_backward = cuda_head_norm_backward,
-                                    .rotary_forward = cuda_rotary_forward,
-                                    .rotary_backward = cuda_rotary_backward,
-                                    .attention_forward = cuda_attention_forward,
-                                    .attention_backward = cuda_attention_backward,
-                                    .cached_attention = cuda_attention_from_cache,
-                                    .output_loss = output_loss,
-                                    .output_score = cuda_output_score,
-                                    .preference_loss = cuda_preference_loss,
-                                    .cast = cuda_cast,
-                                    .sum = cuda_sum,
-                                    .accumulate = cuda_accumulate,
-                                    .sum_squares = cuda_sum_squares,
-                                    .update = cuda_update,
-                                    FAMILY_OPERATIONS(TABLE_ENTRY)};
+const Operations cuda_operations = {BACKEND_OPERATIONS(TABLE_ENTRY)};

@@ -27,6 +27,6 @@ void cuda_attention_backward(Backend *backend, const Attention *operation) {
     cuda_tiled_attention_backward(backend, operation);
 }
 
-void cuda_attention_from_cache(Backend *backend, const CachedAttention *operation) {
-    cuda_cached_attention(backend, operation);
+void cuda_cached_attention(Backend *backend, const CachedAttention *operation) {
+    cuda_attend_to_cache(backend, operation);
 }

@@ -210,11 +210,11 @@ void cuda_attention_backward(Backend *backend, const Attention *operation) {
     attend(cuda_of(backend), PASS_BACKWARD, operation);
 }
 
-void cuda_attention_from_cache(Backend *backend, const CachedAttention *operation) {
+void cuda_cached_attention(Backend *backend, const CachedAttention *operation) {
     CudaBackend *cuda = cuda_of(backend);
     if (backend->dry_run) {
         cuda->attention->generates = true;
         describe(cuda);
     }
-    cuda_cached_attention(backend, operation);
+    cuda_attend_to_cache(backend, operation);
 }

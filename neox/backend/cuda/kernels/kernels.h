@@ -11,33 +11,16 @@
 extern "C" {
 #endif
 
-// Whole operations, as backend/operations.h defines them.
-void cuda_embedding_forward(Backend *backend, const Embedding *operation);
-void cuda_embedding_backward(Backend *backend, const Embedding *operation);
-void cuda_add_norm_forward(Backend *backend, const AddNorm *operation);
-void cuda_add_norm_backward(Backend *backend, const AddNorm *operation);
-void cuda_bias_activation_forward(Backend *backend, const BiasActivation *operation);
-void cuda_bias_activation_backward(Backend *backend, const BiasActivation *operation);
-void cuda_head_norm_forward(Backend *backend, const HeadNorm *operation);
-void cuda_head_norm_backward(Backend *backend, const HeadNorm *operation);
-void cuda_rotary_forward(Backend *backend, const Rotary *operation);
-void cuda_rotary_backward(Backend *backend, const Rotary *operation);
-void cuda_tiled_attention_forward(Backend *backend, const Attention *operation);
-void cuda_tiled_attention_backward(Backend *backend, const Attention *operation);
-void cuda_cached_attention(Backend *backend, const CachedAttention *operation);
-void cuda_dropout_forward(Backend *backend, const ApplyDropout *operation);
-void cuda_dropout_backward(Backend *backend, const ApplyDropout *operation);
-void cuda_output_score(Backend *backend, const OutputScore *operation);
-void cuda_preference_loss(Backend *backend, const PreferenceLoss *operation);
-void cuda_cast(Backend *backend, const Cast *operation);
-void cuda_sum(Backend *backend, const Sum *operation);
-void cuda_accumulate(Backend *backend, const Accumulate *operation);
-void cuda_sum_squares(Backend *backend, const SumSquares *operation);
-void cuda_update(Backend *backend, const Update *operation);
-
+// Every operation of backend/operations.h. Those that call a library are defined outside this
+// folder: in operations.c, muon.c and cudnn/.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are a name and a type
 #define DECLARE_CUDA(name, Description) void cuda_##name(Backend *, const Description *);
-FAMILY_OPERATIONS(DECLARE_CUDA)
+BACKEND_OPERATIONS(DECLARE_CUDA)
+
+// Attention without cuDNN.
+void cuda_tiled_attention_forward(Backend *backend, const Attention *operation);
+void cuda_tiled_attention_backward(Backend *backend, const Attention *operation);
+void cuda_attend_to_cache(Backend *backend, const CachedAttention *operation);
 
 // Fills `tile` from a packed weight, as in Linear. For NF4 its columns are whole blocks.
 void cuda_unpack(Backend *backend, Tensor tile, Tensor weight, int64_t first_row,

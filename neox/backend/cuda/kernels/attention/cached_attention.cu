@@ -162,7 +162,7 @@ template <class T> __global__ void merge_splits(CachedAttention op, Partials par
 
 } // namespace
 
-void cuda_cached_attention(Backend *backend, const CachedAttention *operation) {
+void cuda_attend_to_cache(Backend *backend, const CachedAttention *operation) {
     CachedAttention op = *operation;
     op.scoring.scale = scoring_scale(op.scoring, op.qkv.head_size);
     int64_t tokens = op.output.rows, heads = op.qkv.heads, size = op.qkv.head_size;
