@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
+#include "base/array.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -228,9 +229,7 @@ static bool read_tensor(void *context, FILE *stream, const char *name, Error *er
     json_t *json = json_walk_value(stream, error);
     if (json && !reading->fault.kind) {
         size_t index = manifest->tensor_count++;
-        if ((index & (index - 1)) == 0) // full at each power of two
-            manifest->tensors =
-                memory_resize(manifest->tensors, 2 * index + 1, sizeof(StoredTensor));
+        manifest->tensors = array_make_space(manifest->tensors, index, sizeof(StoredTensor));
         StoredTensor *tensor = &manifest->tensors[index];
         *tensor = (StoredTensor){string_format("%s", name)};
         json_object_set_new(manifest->positions, name, json_integer((json_int_t)index));

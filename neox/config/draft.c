@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/utf8.h"
 
 enum {
@@ -16,8 +16,7 @@ enum {
 
 void *config_keep(Config *config, void *block) {
     struct ConfigRecord *record = config->record;
-    if ((record->block_count & (record->block_count - 1)) == 0) // full at each power of two
-        record->blocks = memory_resize(record->blocks, 2 * record->block_count, sizeof(void *));
+    record->blocks = array_make_space(record->blocks, record->block_count, sizeof(void *));
     record->blocks[record->block_count++] = block;
     return block;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/file.h"
 #include "base/memory.h"
 #include "config/draft.h"
@@ -17,8 +18,7 @@ enum {
 static const char blanks[] = " \t\r";
 
 Host *hosts_add(HostList *hosts, const char *name, int64_t ranks) {
-    if ((hosts->count & (hosts->count - 1)) == 0) // full at each power of two
-        hosts->items = memory_resize(hosts->items, 2 * (size_t)hosts->count + 1, sizeof(Host));
+    hosts->items = array_make_space(hosts->items, (size_t)hosts->count, sizeof(Host));
     hosts->items[hosts->count] = (Host){name ? string_format("%s", name) : NULL, ranks};
     return &hosts->items[hosts->count++];
 }

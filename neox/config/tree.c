@@ -7,8 +7,8 @@
 #include <strings.h>
 #include <yaml.h>
 
+#include "base/array.h"
 #include "base/file.h"
-#include "base/memory.h"
 
 enum {
     MAX_FILE_BYTES = 4 << 20,
@@ -32,10 +32,8 @@ static char *copy_string(const char *string) {
     return string_format("%s", string);
 }
 
-// The array doubles whenever it is full, which is when its count is a power of two.
 static Node *add_child(Node *parent) {
-    if ((parent->count & (parent->count - 1)) == 0)
-        parent->children = memory_resize(parent->children, 2 * parent->count, sizeof(Node));
+    parent->children = array_make_space(parent->children, parent->count, sizeof(Node));
     parent->children[parent->count] = (Node){0};
     return &parent->children[parent->count++];
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -199,8 +200,7 @@ static bool read_line(Task *task, const Session *session, Slice line, json_t *un
     bool is_last_word = !find_name(object, choices_names);
     if (task->count == 0)
         task->is_last_word = is_last_word;
-    if ((task->count & (task->count - 1)) == 0)
-        task->questions = memory_resize(task->questions, 2 * task->count + 1, sizeof(Question));
+    task->questions = array_make_space(task->questions, task->count, sizeof(Question));
     Question *question = &task->questions[task->count++];
     *question = (Question){0};
     bool ok =

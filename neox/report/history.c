@@ -4,9 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/memory.h"
 #include "base/streams/text_stream.h"
 #include "report/metrics.h"
 
@@ -28,11 +28,6 @@ typedef struct {
     int64_t line;
     bool met_unknown_event;
 } Reader;
-
-// Room for one more. The capacity is the count, rounded up to a power of two.
-static void *make_room(void *items, size_t count, size_t size) {
-    return count & (count - 1) ? items : memory_resize(items, count ? 2 * count : 1, size);
-}
 
 static bool read_number(const json_t *object, const char *key, double *number, Error *error) {
     const json_t *value = json_object_get(object, key);
@@ -86,7 +81,7 @@ static bool add_step(Reader *reader, const json_t *object, int64_t step, Error *
     forget_from(reader, step);
     History *history = reader->history;
     add_details(history, object, step);
-    history->steps = make_room(history->steps, history->step_count, sizeof report);
+    history->steps = array_make_space(history->steps, history->step_count, sizeof report);
     history->steps[history->step_count++] = report;
     return true;
 }
@@ -98,7 +93,7 @@ static bool add_evaluation(History *history, const json_t *object, EvaluationRep
         return fail_input(error, "this evaluation follows one of a later step; " MEND);
     if (!read_number(object, "loss", &report.loss, error))
         return false;
-    history->evaluations = make_room(history->evaluations, count, sizeof report);
+    history->evaluations = array_make_space(history->evaluations, count, sizeof report);
     history->evaluations[history->evaluation_count++] = report;
     return true;
 }
@@ -218,7 +213,7 @@ static void add_size(History *history, double step, double tokens) {
     double before = count ? history_tokens_after(history, step) : 0;
     if (!(tokens >= 1) || tokens == last.tokens || step < last.step || !isfinite(before))
         return;
-    history->sizes = make_room(history->sizes, count, sizeof last);
+    history->sizes = array_make_space(history->sizes, count, sizeof last);
     history->sizes[history->size_count++] = (StepSize){step, before, tokens};
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -37,8 +38,7 @@ static bool take(Machine *machine, void *bytes, uint64_t size) {
 }
 
 static void append(PickleValue *list, PickleValue *item) {
-    if ((list->count & (list->count - 1)) == 0) // full at each power of two
-        list->items = memory_resize(list->items, 2 * (size_t)list->count + 1, sizeof(void *));
+    list->items = array_make_space(list->items, (size_t)list->count, sizeof(void *));
     list->items[list->count++] = item;
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/dtype.h"
 #include "base/file.h"
 #include "base/memory.h"
@@ -103,8 +104,7 @@ bool tensor_set_add(TensorSet *set, const char *path, const char *name, const Fi
     if (rival)
         return fail_input(error, "%s has a tensor %s, and so has %s; only one may", path, name,
                           tensor_set_path(set, rival));
-    if (!set->tensors || (set->count & (set->count - 1)) == 0) // full at each power of two
-        set->tensors = memory_resize(set->tensors, 2 * set->count + 1, sizeof *set->tensors);
+    set->tensors = array_make_space(set->tensors, set->count, sizeof *set->tensors);
     if (!set->positions)
         set->positions = json_object();
     json_object_set_new(set->positions, name, json_integer((json_int_t)set->count));
