@@ -9,6 +9,7 @@
 #include "checkpoint/adapters/peft.h"
 #include "checkpoint/convert/import.h"
 #include "checkpoint/save_folder.h"
+#include "config/differences.h"
 
 enum {
     MAX_BASES = 32 // each under the adapters of the one before

@@ -1,4 +1,4 @@
-// What a config takes from the model that `load` names, and where it may not differ from it.
+// What a config takes from the model that `load` names.
 #ifndef NEOX_CONFIG_INHERIT_H
 #define NEOX_CONFIG_INHERIT_H
 
@@ -30,17 +30,5 @@ bool config_is_finetuning_default(const Config *config, const char *key);
 
 // "seq_length 1024, train_iters 1000", or nothing. The caller frees the text.
 Text config_list_finetuning_defaults(const Config *config);
-
-// A line for each key of those kinds (see schema.yml) that differs. The caller frees the text.
-Text config_list_differences(const Config *config, const Config *stored, KeyKinds kinds);
-
-// Those lines for the keys that decide what a model's weights mean.
-Text config_list_contradictions(const Config *config, const Config *stored);
-
-// Whether both have adapters of one rank on the same projections, or neither has any.
-bool config_has_same_adapters(const Config *config, const Config *stored);
-
-// And for the keys that change what it computes, but by little enough to train on.
-Text config_list_adjustments(const Config *config, const Config *stored);
 
 #endif

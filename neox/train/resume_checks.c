@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "config/inherit.h"
+#include "config/differences.h"
 #include "train/learning_rate.h"
 
 // Each of these has its own way out. pretrained_check refuses other weights.

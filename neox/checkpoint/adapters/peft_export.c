@@ -8,6 +8,7 @@
 #include "checkpoint/adapters/peft.h"
 #include "checkpoint/convert/hugging_face.h"
 #include "checkpoint/export/export_folder.h"
+#include "config/differences.h"
 #include "hub/name.h"
 
 // The file has each projection's A and then its B, and last a reward model's output layer.

@@ -12,7 +12,7 @@ static const char *old_key(const Draft *draft) {
     static const char *const names[] = {"moe_type", "moe_token_dropping", "num_experts",
                                         "expert_interval"};
     for (size_t i = 0; !draft->is_stored && i < COUNT_OF(names); i++) {
-        const Node *node = draft->given[key_find(names[i]) - config_keys];
+        const Node *node = draft->given[key_index(names[i])];
         if (node && (i < 2 || (node->key && strncmp(node->key, "moe", 3) != 0)))
             return names[i];
     }
