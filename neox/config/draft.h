@@ -88,6 +88,8 @@ Excerpt excerpt_node(const Node *node);
 bool merge_document(Draft *draft, const Node *root, const char *name); // false if it is no map
 void merge_override(Draft *draft, const char *key, const Node *value);
 void merge_report_conflicts(Draft *draft);
+// Whether the map of that name is a feature's, and the node is empty or has `enabled: false`.
+bool merge_is_feature_off(const char *map, const Node *node);
 
 // inherit.c. False if `load` was needed and could not be read, which leaves keys unknown.
 
@@ -98,6 +100,7 @@ void inherit_finish(Draft *draft, ConfigPurpose purpose); // after the rules
 
 bool key_tunes_feature(const Key *key);
 bool feature_is_off(const Draft *draft, const Key *key); // once every other key has been read
+bool feature_has_map(const char *map); // whether a feature's keys are nested under that name
 
 // value.c
 

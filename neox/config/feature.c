@@ -76,3 +76,11 @@ bool feature_is_off(const Draft *draft, const Key *key) {
     const Feature *feature = feature_of(key);
     return feature && !feature->is_on(draft->config) && !is_unknown(draft, feature->switch_key);
 }
+
+bool feature_has_map(const char *map) {
+    for (size_t i = 0; i < COUNT_OF(features); i++)
+        if (string_starts_with(features[i].prefix, map) &&
+            strcmp(features[i].prefix + strlen(map), ".") == 0)
+            return true;
+    return false;
+}

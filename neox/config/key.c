@@ -35,8 +35,9 @@ static const char *last_part(const char *name) {
 }
 
 const char *key_nearest(const char *name) {
-    static const char *const maps[] = {"optimizer", "optimizer.params", "zero_optimization", "fp16",
-                                       "bf16"};
+    static const char *const maps[] = {
+        "optimizer",    "optimizer.params", "zero_optimization",  "fp16", "bf16", "lora",
+        "rope_scaling", "sparsity_config",  "curriculum_learning"};
     const char *names[CONFIG_KEY_COUNT + COUNT_OF(maps)];
     for (size_t i = 0; i < CONFIG_KEY_COUNT; i++) {
         names[i] = config_keys[i].name;

@@ -106,7 +106,15 @@ static const Key *switch_set_off(const char *map, const Node *node) {
     return key;
 }
 
-static void assign(Draft *draft, const Document *document, const char *name, const Node *node) {
+bool merge_is_feature_off(const char *map, const Node *node) {
+    bool is_on = true;
+    parse_bool(node_child(node, "enabled")->text, &is_on);
+    return feature_has_map(map) && (!is_on || (!node->count && !node->text[0]));
+}
+
+// `is_idle` within the map of a feature that is off, where nothing is a mistake.
+static void assign(Draft *draft, const Document *document, const char *name, const Node *node,
+                   bool is_idle) {
     const char *where = locate(draft, document, node);
     const Key *key = key_find(name) ? key_find(name) : switch_set_off(name, node);
     bool is_import = document && document->is_import;
@@ -119,6 +127,8 @@ static void assign(Draft *draft, const Document *document, const char *name, con
         assign_key(draft, key, node, where, !document);
         if (!strchr(key->name, '.') && strcmp(key->name, name) != 0)
             log_notice("%s: %s is now called %s", where, name, key->name);
+    } else if (is_idle && (!key_find_within(name) || node->kind != NODE_MAP)) {
+        draft_note_no_effect(draft, name);
     } else if (!key_find_within(name)) {
         report_unknown(draft, name, node, where);
     } else if (node->kind == NODE_MAP) {
@@ -126,10 +136,10 @@ static void assign(Draft *draft, const Document *document, const char *name, con
             if (draft_is_full(draft))
                 break;
             char *child_name = full_name(name, child->key);
-            assign(draft, document, child_name, child);
+            assign(draft, document, child_name, child, is_idle || merge_is_feature_off(name, node));
             free(child_name);
         }
-    } else if (node->kind != NODE_NULL) {
+    } else if (node->kind != NODE_NULL && !merge_is_feature_off(name, node)) {
         draft_problem(draft, "%s: %s is %s; give a map of keys, such as %s", where, name,
                       excerpt_node(node).text, key_find_within(name)->name);
     }
@@ -173,7 +183,7 @@ bool merge_document(Draft *draft, const Node *root, const char *name) {
             break;
         char *key = full_name("", entry->key);
         if (claim(draft, &document, key, entry))
-            assign(draft, &document, key, entry);
+            assign(draft, &document, key, entry, false);
         free(key);
     }
     return true;
@@ -182,7 +192,7 @@ bool merge_document(Draft *draft, const Node *root, const char *name) {
 void merge_override(Draft *draft, const char *key, const Node *value) {
     char *name = full_name("", key);
     forget_map(draft, name);
-    assign(draft, NULL, name, value);
+    assign(draft, NULL, name, value, false);
     free(name);
 }
 
@@ -200,7 +210,7 @@ void import_node(const Import *import, const char *key, const Node *node) {
     if (draft_is_full(import->draft))
         return;
     char *name = full_name("", key);
-    assign(import->draft, &(Document){import->root, import->path, true}, name, node);
+    assign(import->draft, &(Document){import->root, import->path, true}, name, node, false);
     free(name);
 }
 

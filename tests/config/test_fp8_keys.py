@@ -3,18 +3,6 @@
 import json
 
 import pytest
-from harness import neox
-
-BASE = {"num_layers": 1, "hidden_size": 64, "num_attention_heads": 4, "max_position_embeddings": 8}
-
-
-@pytest.fixture
-def show(tmp_path):
-    def run(keys, status=0):
-        (tmp_path / "run.json").write_text(json.dumps(BASE | keys))
-        return neox("config", "run.json", "--json", status=status, cwd=tmp_path)
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -32,10 +20,9 @@ def test_the_ways_to_ask_for_it(show, keys):
     assert json.loads(shown.stdout)["precision"] == "fp8" and not shown.stderr
 
 
-def test_accelerate_asks_for_it(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps(BASE))
+def test_accelerate_asks_for_it(show, tmp_path):
     (tmp_path / "accelerate.yml").write_text("distributed_type: NO\nmixed_precision: fp8")
-    shown = neox("config", "run.json", "accelerate.yml", "--json", cwd=tmp_path)
+    shown = show({}, "accelerate.yml")
     assert json.loads(shown.stdout)["precision"] == "fp8"
 
 

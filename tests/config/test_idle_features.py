@@ -3,21 +3,10 @@
 import json
 
 import pytest
-from harness import neox
 
-BASE = {"num_layers": 1, "hidden_size": 64, "num_attention_heads": 4, "max_position_embeddings": 8}
 IDLE = {"moe_router_type": "topk", "moe_top_k": 2, "moe_loss_coeff": 0.1, "mup_attn_temp": 2}
 IDLE |= {"mup_rp_embedding_mult": 2, "mamba_use_bias_in_conv": False}
 IDLE |= {"curriculum_learning": {"enabled": False, "min_difficulty": 8}}
-
-
-@pytest.fixture
-def show(tmp_path):
-    def run(keys, status=0):
-        (tmp_path / "run.json").write_text(json.dumps(BASE | keys))
-        return neox("config", "run.json", "--json", status=status, cwd=tmp_path)
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -40,9 +29,25 @@ def test_a_bad_value_is_refused_only_if_the_feature_is_on(show, keys, switch):
 
 
 def test_false_turns_a_map_off_and_an_empty_name_is_none(show):
-    assert show({"curriculum_learning": False}).stdout == show({}).stdout
+    plain = show({}).stdout
+    for off in (False, "", []):
+        assert show({"curriculum_learning": off}).stdout == plain
     assert "give a map of keys" in show({"curriculum_learning": True}, status=2).stderr
     assert json.loads(show({"use_wandb": True, "wandb_team": ""}).stdout)["wandb_team"] is None
+
+
+def test_a_curriculum_that_is_off_may_hold_anything(show):
+    strange = {"data_path": "x", "schedule_config": [1]}
+    shown = show({"curriculum_learning": strange | {"enabled": False}})
+    assert shown.stdout == show({}).stdout
+    assert (
+        "here: curriculum_learning.data_path, curriculum_learning.schedule_config" in shown.stderr
+    )
+    refusal = show({"curriculum_learning": strange | {"enabled": True}}, status=2).stderr
+    assert "unknown key curriculum_learning.data_path" in refusal and "give a map" in refusal
+    typos = {"curriculum_learning": {"enabeld": True}, "rope_scalling": {"factor": 2}}
+    refusal = show(typos, status=2).stderr
+    assert "mean curriculum_learning.enabled?" in refusal and "mean rope_scaling?" in refusal
 
 
 def test_deepspeed_s_wandb_points_to_ours(show):

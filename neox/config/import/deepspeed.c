@@ -141,7 +141,8 @@ static void import_setting(const Import *import, const char *name, const Node *n
     } else if (strcmp(name, "fp16.min_loss_scale") == 0 && parse_number(node->text, &number) &&
                number == 0) {
         import_text(import, name, node, "%g", key_find(name)->minimum);
-    } else if (node->kind == NODE_MAP && key_find_within(name)) {
+    } else if (node->kind == NODE_MAP && key_find_within(name) &&
+               !merge_is_feature_off(name, node)) {
         NODE_FOR_EACH(child, node) {
             char *child_name = string_format("%s.%s", name, child->key);
             import_setting(import, child_name, child);
