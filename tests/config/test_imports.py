@@ -84,6 +84,11 @@ def flat(process):
             "  megatron_lm_pp_degree: 2\n  megatron_lm_use_distributed_optimizer: true",
             {"global_num_gpus": 4, "pipe_parallel_size": 2, "stage": 1},
         ),
+        (
+            "distributed_type: MEGATRON_LM\nmegatron_lm_config:\n  context_parallel_size: 2\n"
+            "  expert_model_parallel_size: 1",
+            {"global_num_gpus": 2, "context_parallel_size": 2},
+        ),
     ],
 )
 def test_accelerates_keys_carry_over(show, text, expected):

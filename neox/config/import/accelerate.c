@@ -54,6 +54,12 @@ static void if_true(const Import *import, const Node *node, const char *setting)
     free(key);
 }
 
+// Nor does a parallel size of 1.
+static void unless_one(const Import *import, const Node *node, const char *key) {
+    if (!is_off(node) && !is_word(node, "1"))
+        import_node(import, key, node);
+}
+
 static void read_elsewhere(const Import *import, const Node *node, const char *detail) {
     (void)import, (void)node, (void)detail;
 }
@@ -150,7 +156,7 @@ static const Row deepspeed_rows[] = {
     {"inclusion_filter", copy, "include"},
     {"exclusion_filter", copy, "exclude"},
     {"multinode_launcher", read_launcher, "launcher"},
-    {"moe_layer_cls_names", refuse, "mixture of experts"},
+    {"moe_layer_cls_names", no_effect},
     {"offload_param_device", no_effect}, {"offload_param_nvme_path", no_effect},
     {"offload_optimizer_nvme_path", no_effect}, {"zero3_init_flag", no_effect},
     {"zero3_save_16bit_model", no_effect}, {0}};
@@ -170,8 +176,8 @@ static const Row megatron_rows[] = {
     {"no_load_optim", if_true, "no_load_optim=true"},
     {"eod_mask_loss", if_true, "eod_mask_loss=true"},
     {"use_rotary_position_embeddings", if_true, "pos_emb=rotary"},
-    {"context_parallel_size", refuse, "context parallelism"},
-    {"expert_model_parallel_size", refuse, "mixture of experts"},
+    {"context_parallel_size", unless_one, "context_parallel_size"},
+    {"expert_model_parallel_size", unless_one, "moe_expert_parallel_size"},
     {"expert_tensor_parallel_size", no_effect}, {"use_custom_fsdp", no_effect},
     {"no_save_optim", no_effect}, {"overlap_cpu_optimizer_d2h_h2d", no_effect},
     {"use_precision_aware_optimizer", no_effect}, {"decoder_last_pipeline_num_layers", no_effect},
