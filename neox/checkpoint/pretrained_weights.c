@@ -15,14 +15,10 @@ static bool is_from_base(const Pretrained *model, const Parameter *parameter) {
                          : !checkpoint_holds(&model->checkpoint, parameter);
 }
 
-static int64_t row_width(const Parameter *parameter) {
-    return parameter_elements(parameter) / parameter->shape[0];
-}
-
 static bool read_checkpoint(Checkpoint *checkpoint, const Parameter *parameter, Span rows,
                             Span columns, float *values, Error *error) {
     StoredTensor *tensor = manifest_find(&checkpoint->manifest, parameter->name);
-    int64_t stride = row_width(parameter);
+    int64_t stride = parameter_row_width(parameter);
     int64_t width = span_length(columns), together = width == stride ? span_length(rows) : 1;
     for (int64_t row = rows.begin; row < rows.end; row += together)
         if (!checkpoint_read(checkpoint, tensor, row * stride + columns.begin, together * width,
@@ -136,7 +132,7 @@ static bool fill_chunk(Pretrained *model, const ModelState *state, const StateCh
                        Error *error) {
     Holding holding = state->holdings[chunk->holding];
     const Parameter *parameter = &state->parameters->rows[holding.row];
-    int64_t width = row_width(parameter), last = chunk->first + chunk->count - 1;
+    int64_t width = parameter_row_width(parameter), last = chunk->first + chunk->count - 1;
     Span rows = {parameter_run(parameter, holding.slice, chunk->first, 1).begin / width,
                  parameter_run(parameter, holding.slice, last, 1).begin / width + 1};
     float *read = memory_resize(NULL, (size_t)(span_length(rows) * width), sizeof *read);

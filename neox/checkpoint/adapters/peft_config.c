@@ -72,9 +72,8 @@ static bool check_option(const char *name, const json_t *value, Error *error) {
 
 static bool read_number(const json_t *json, const char *name, double fallback, double *number,
                         Error *error) {
-    const json_t *value = json_object_get(json, name);
-    *number = value ? json_number_value(value) : fallback;
-    return !value || json_is_number(value) || config_json_refuse(name, value, "a number", error);
+    *number = fallback;
+    return !json_object_get(json, name) || config_json_number(json, name, number, error);
 }
 
 // As in transformers, it is a path if there is one, and else a name on the Hub.

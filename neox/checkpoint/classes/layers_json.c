@@ -76,6 +76,16 @@ bool layers_json_read_types(const json_t *json, SlidingRule rule, ModelConfig *m
     return true;
 }
 
+bool layers_json_read_qwen_types(const json_t *json, Slides *slides, ModelConfig *model,
+                                 Error *error) {
+    SlidingRule rule = {slides};
+    if (json_is_true(json_object_get(json, "use_sliding_window")) &&
+        !(layers_json_read_window(json, 4096, model, error) &&
+          config_json_size(json, "max_window_layers", 0, 28, &rule.number, error)))
+        return false;
+    return layers_json_read_types(json, rule, model, error);
+}
+
 void layers_json_describe_types(const ModelConfig *model, json_t *json) {
     json_t *names = json_array();
     for (int64_t block = 0; block < model->num_layers; block++) {

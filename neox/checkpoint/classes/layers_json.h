@@ -17,13 +17,19 @@ bool layers_json_read_common_window(const json_t *json, int64_t fallback, ModelC
 void layers_json_describe_window(const ModelConfig *model, json_t *json);
 
 // Which layers slide if there is no layer_types: a function of the class's, and a number for it.
+typedef bool Slides(const ModelConfig *model, int64_t block, int64_t number);
+
 typedef struct {
-    bool (*slides)(const ModelConfig *model, int64_t block, int64_t number);
+    Slides *slides;
     int64_t number;
 } SlidingRule;
 
 // After the window, which it takes away if no layer slides.
 bool layers_json_read_types(const json_t *json, SlidingRule rule, ModelConfig *model, Error *error);
+
+// Both, as the Qwens have them: behind use_sliding_window, with max_window_layers for the number.
+bool layers_json_read_qwen_types(const json_t *json, Slides *slides, ModelConfig *model,
+                                 Error *error);
 
 // With the window.
 void layers_json_describe_types(const ModelConfig *model, json_t *json);

@@ -5,8 +5,7 @@
 
 const ModuleName llama_modules[] = {
     LLAMA_MODULES,
-    {"input_layernorm", "layers.#.input_layernorm"},
-    {"post_attention_layernorm", "layers.#.post_attention_layernorm"},
+    LLAMA_PRE_NORMS,
     {0},
 };
 

@@ -22,6 +22,11 @@
     {"norm", "norm"},                                                                              \
     {"final_linear", "lm_head"}
 
+// A norm before each sublayer.
+#define LLAMA_PRE_NORMS                                                                            \
+    {"input_layernorm", "layers.#.input_layernorm"},                                               \
+    {"post_attention_layernorm", "layers.#.post_attention_layernorm"}
+
 #define LLAMA_SIZES(vocabulary, width, mlp_width, layers, positions)                               \
     {"vocab_size", FIELD_SIZE, AT(padded_vocab_size), vocabulary},                                 \
     {"hidden_size", FIELD_SIZE, AT(hidden_size), width},                                           \
@@ -46,7 +51,7 @@
 
 // clang-format on
 
-extern const ModuleName llama_modules[]; // with a norm before each sublayer
+extern const ModuleName llama_modules[]; // LLAMA_MODULES and LLAMA_PRE_NORMS
 
 // RMSNorm, and rotary positions in every channel.
 bool llama_read(const json_t *json, ModelConfig *model, Error *error);

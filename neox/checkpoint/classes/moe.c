@@ -152,12 +152,7 @@ static bool slides_if_even(const ModelConfig *model, int64_t block, int64_t end)
 static bool read_qwen2_moe(const json_t *json, ModelConfig *model, Error *error) {
     model->use_bias_in_attn_linear = false;
     model->moe_shared_expert_gate = true;
-    SlidingRule rule = {slides_if_even};
-    if (json_is_true(json_object_get(json, "use_sliding_window")) &&
-        !(layers_json_read_window(json, 4096, model, error) &&
-          config_json_size(json, "max_window_layers", 0, 28, &rule.number, error)))
-        return false;
-    return layers_json_read_types(json, rule, model, error) &&
+    return layers_json_read_qwen_types(json, slides_if_even, model, error) &&
            read_sparse_layers(json, model, error) && read_moe(json, 0.001, model, error);
 }
 
@@ -177,8 +172,7 @@ const Architecture qwen2_moe_class = {
     .modules =
         (const ModuleName[]){
             LLAMA_MODULES,
-            {"input_layernorm", "layers.#.input_layernorm"},
-            {"post_attention_layernorm", "layers.#.post_attention_layernorm"},
+            LLAMA_PRE_NORMS,
             {"mlp.shared_expert.linear1", "layers.#.mlp.shared_expert.up_proj"},
             {"mlp.shared_expert.gate", "layers.#.mlp.shared_expert.gate_proj"},
             {"mlp.shared_expert.linear2", "layers.#.mlp.shared_expert.down_proj"},

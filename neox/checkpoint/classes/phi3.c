@@ -60,10 +60,9 @@ const Architecture phi3_class = {
     .modules =
         (const ModuleName[]){
             {"word_embeddings", "embed_tokens"},
-            {"input_layernorm", "layers.#.input_layernorm"},
+            LLAMA_PRE_NORMS,
             {"attention.query_key_value", "layers.#.self_attn.qkv_proj", ROWS_STACKED},
             {"attention.dense", "layers.#.self_attn.o_proj"},
-            {"post_attention_layernorm", "layers.#.post_attention_layernorm"},
             {"mlp.gate", "layers.#.mlp.gate_up_proj", .half = HALF_FIRST},
             {"mlp.linear1", "layers.#.mlp.gate_up_proj", .half = HALF_SECOND},
             {"mlp.linear2", "layers.#.mlp.down_proj"},

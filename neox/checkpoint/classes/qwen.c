@@ -7,12 +7,8 @@ static bool slides_from(const ModelConfig *model, int64_t block, int64_t first) 
 
 static bool read_qwen(const json_t *json, ModelConfig *model, Error *error) {
     model->use_bias_in_mlp = false;
-    SlidingRule rule = {slides_from};
-    if (json_is_true(json_object_get(json, "use_sliding_window")) &&
-        !(layers_json_read_window(json, 4096, model, error) &&
-          config_json_size(json, "max_window_layers", 0, 28, &rule.number, error)))
-        return false;
-    return layers_json_read_types(json, rule, model, error) && llama_read(json, model, error);
+    return layers_json_read_qwen_types(json, slides_from, model, error) &&
+           llama_read(json, model, error);
 }
 
 static void describe_qwen(const ModelConfig *model, json_t *json) {

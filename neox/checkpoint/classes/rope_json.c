@@ -18,16 +18,10 @@ static const json_t *member_of_either(const json_t *first, const char *name, con
                                                       : json_object_get(second, second_name);
 }
 
-static bool read_number(const json_t *json, const char *name, double *number, Error *error) {
-    const json_t *value = json_object_get(json, name);
-    *number = json_number_value(value);
-    return json_is_number(value) || config_json_refuse(name, value, "a number", error);
-}
-
 // Leaves the number alone if the member is missing or null.
 static bool read_optional(const json_t *json, const char *name, double *number, Error *error) {
     const json_t *value = json_object_get(json, name);
-    return !value || json_is_null(value) || read_number(json, name, number, error);
+    return !value || json_is_null(value) || config_json_number(json, name, number, error);
 }
 
 static bool read_factors(const json_t *rope, const char *name, FloatList *list, Error *error) {
@@ -71,7 +65,7 @@ static bool read_yarn(const json_t *rope, ModelConfig *model, Error *error) {
 
 // Their max_position_embeddings is where the scaling begins, and ours is where samples must end.
 static bool read_dynamic(const json_t *rope, ModelConfig *model, Error *error) {
-    if (!read_number(rope, "factor", &model->rope_factor, error))
+    if (!config_json_number(rope, "factor", &model->rope_factor, error))
         return false;
     model->rope_original_length = model->max_position_embeddings;
     model->max_position_embeddings =
@@ -103,13 +97,13 @@ static bool read_scaling(const json_t *json, const json_t *rope, ModelConfig *mo
     case ROPE_TYPE_DEFAULT:
         break;
     case ROPE_TYPE_LINEAR:
-        return read_number(rope, "factor", &model->rope_factor, error);
+        return config_json_number(rope, "factor", &model->rope_factor, error);
     case ROPE_TYPE_DYNAMIC:
         return read_dynamic(rope, model, error);
     case ROPE_TYPE_LLAMA3:
-        return read_number(rope, "factor", &model->rope_factor, error) &&
-               read_number(rope, "low_freq_factor", &model->rope_low_turns, error) &&
-               read_number(rope, "high_freq_factor", &model->rope_high_turns, error) &&
+        return config_json_number(rope, "factor", &model->rope_factor, error) &&
+               config_json_number(rope, "low_freq_factor", &model->rope_low_turns, error) &&
+               config_json_number(rope, "high_freq_factor", &model->rope_high_turns, error) &&
                read_original_length(json, rope, model, error);
     case ROPE_TYPE_YARN:
         return read_original_length(json, rope, model, error) && read_yarn(rope, model, error);

@@ -72,7 +72,7 @@ void assembly_add_rows(Assembly *assembly, const Parameter *parameter, Part part
                        int64_t shards) {
     bool is_stacked = part.order.set == ROWS_STACKED;
     RowSet last = is_stacked ? ROWS_VALUE : part.order.set;
-    part.columns = (Span){0, parameter_elements(parameter) / parameter->shape[0]};
+    part.columns = (Span){0, parameter_row_width(parameter)};
     for (part.order.set = is_stacked ? ROWS_QUERY : last; part.order.set <= last;
          part.order.set++) {
         part.rows =

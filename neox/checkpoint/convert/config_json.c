@@ -30,6 +30,12 @@ bool config_json_size(const json_t *json, const char *name, int64_t least, int64
     return ok || config_json_refuse(name, value, wanted, error);
 }
 
+bool config_json_number(const json_t *json, const char *name, double *number, Error *error) {
+    const json_t *value = json_object_get(json, name);
+    *number = json_number_value(value);
+    return json_is_number(value) || config_json_refuse(name, value, "a number", error);
+}
+
 static bool is_set(const json_t *json, const char *name) {
     const json_t *value = json_object_get(json, name);
     return json_object_size(value) || json_array_size(value) || json_number_value(value) != 0;

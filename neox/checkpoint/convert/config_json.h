@@ -12,6 +12,8 @@
 bool config_json_size(const json_t *json, const char *name, int64_t least, int64_t fallback,
                       int64_t *size, Error *error);
 
+bool config_json_number(const json_t *json, const char *name, double *number, Error *error);
+
 // Fails, saying that `name` has this value and what would work.
 bool config_json_refuse(const char *name, const json_t *value, const char *wanted, Error *error);
 

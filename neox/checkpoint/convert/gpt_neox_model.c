@@ -155,7 +155,7 @@ static Source find_source(const ModelConfig *model, const Parameter *parameter,
 static void add_per_head(Assembly *assembly, const Parameter *parameter, Part part, int64_t shard,
                          int64_t shards) {
     const ModelConfig *model = &assembly->model;
-    part.columns = (Span){0, parameter_elements(parameter) / parameter->shape[0]};
+    part.columns = (Span){0, parameter_row_width(parameter)};
     part.period = parameter->shape[0] / model->num_attention_heads;
     for (part.order.set = ROWS_QUERY; part.order.set <= ROWS_VALUE; part.order.set++) {
         int64_t rows = rows_count(model, parameter, part.order.set);

@@ -11,10 +11,6 @@ typedef struct {
     int64_t *positions; // of each, among the whole's holdings
 } StoredPart;
 
-static int64_t row_width(const Parameter *parameter) {
-    return parameter_elements(parameter) / parameter->shape[0];
-}
-
 // Its range may be empty. A tensor that grows is sliced along the vocabulary, so the stored
 // elements of a slice come first, and keep their numbers.
 static Holding clip(const StoredWeights *stored, const ModelState *state, Holding holding) {
@@ -27,8 +23,8 @@ static Holding clip(const StoredWeights *stored, const ModelState *state, Holdin
         return holding;
     assert(parameter_axis(parameter) == 0);
     holding.slice = span_overlap(holding.slice, (Span){0, parameter->shape[0]});
-    holding.range =
-        span_overlap(holding.range, (Span){0, span_length(holding.slice) * row_width(parameter)});
+    holding.range = span_overlap(
+        holding.range, (Span){0, span_length(holding.slice) * parameter_row_width(parameter)});
     return holding;
 }
 
@@ -61,7 +57,8 @@ static bool load_stored_part(const StoredWeights *stored, const ModelState *stat
 // Adds the stored rows of a tensor to `sums`, [width].
 static bool sum_rows(const StoredWeights *stored, int64_t index, double *sums, Error *error) {
     const Parameter *parameter = &stored->table->rows[index];
-    int64_t width = row_width(parameter), at_once = max_i64(1, TENSOR_CHUNK_ELEMENTS / width);
+    int64_t width = parameter_row_width(parameter),
+            at_once = max_i64(1, TENSOR_CHUNK_ELEMENTS / width);
     float *values = memory_new((size_t)(at_once * width), sizeof *values);
     bool ok = true;
     for (int64_t first = 0; ok && first < parameter->shape[0]; first += at_once) {
@@ -83,7 +80,7 @@ static bool fill_new_rows(const StoredWeights *stored, const ModelState *state, 
     if (holding.row < 0 || span_length(fresh) == 0)
         return true;
     const Parameter *parameter = &stored->table->rows[holding.row];
-    int64_t width = row_width(parameter);
+    int64_t width = parameter_row_width(parameter);
     double *sums = memory_new((size_t)width, sizeof *sums);
     StateChunk chunk = {.holding = position,
                         .kind = STATE_WEIGHTS,
@@ -119,7 +116,7 @@ bool growth_read(const StoredWeights *stored, int64_t index, Span rows, Span col
         return false;
     if (rows.end <= count)
         return true;
-    double *sums = memory_new((size_t)row_width(parameter), sizeof *sums);
+    double *sums = memory_new((size_t)parameter_row_width(parameter), sizeof *sums);
     bool ok = sum_rows(stored, index, sums, error);
     for (int64_t row = max_i64(rows.begin, count); row < rows.end; row++)
         for (int64_t i = 0; i < span_length(columns); i++)

@@ -51,8 +51,7 @@ static bool load_holding(const Import *import, const ModelState *state, int64_t 
     Holding holding = state->holdings[index];
     const Parameter *parameter = &state->parameters->rows[holding.row];
     bool by_columns = parameter_axis(parameter) == 1;
-    Span columns =
-        by_columns ? holding.slice : (Span){0, parameter_elements(parameter) / parameter->shape[0]};
+    Span columns = by_columns ? holding.slice : (Span){0, parameter_row_width(parameter)};
     int64_t width = span_length(columns), top = by_columns ? 0 : holding.slice.begin;
     int64_t max_count = min_i64(TENSOR_CHUNK_ELEMENTS, span_length(holding.range));
     float *values = memory_resize(NULL, (size_t)(max_count + 2 * width), sizeof *values);

@@ -12,6 +12,10 @@ Shape shape_of_parameter(const Parameter *parameter) {
     return shape;
 }
 
+int64_t parameter_row_width(const Parameter *parameter) {
+    return parameter_elements(parameter) / parameter->shape[0];
+}
+
 int64_t shape_elements(const Shape *shape) {
     int64_t elements = 1;
     for (int i = 0; i < shape->dimensions; i++)

@@ -21,6 +21,7 @@ typedef struct {
 } Shape;
 
 Shape shape_of_parameter(const Parameter *parameter);
+int64_t parameter_row_width(const Parameter *parameter); // its elements at one index of axis 0
 int64_t shape_elements(const Shape *shape);
 bool shape_equal(const Shape *a, const Shape *b);
 
