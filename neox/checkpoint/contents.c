@@ -32,9 +32,11 @@ static void list_ours(Contents *contents) {
     contents->tensors = memory_new(contents->count, sizeof *contents->tensors);
     for (size_t i = 0; i < contents->count; i++) {
         const StoredTensor *tensor = &manifest->tensors[i];
-        contents->tensors[i] =
-            (Content){tensor->name, element_type_find("float32"), tensor->shape,
-                      checkpoint_is_optimizer_state(tensor) ? CONTENT_OPTIMIZER : CONTENT_WEIGHTS};
+        contents->tensors[i] = (Content){
+            .name = tensor->name,
+            .type = element_type_find("float32"),
+            .shape = tensor->shape,
+            .kind = checkpoint_is_optimizer_state(tensor) ? CONTENT_OPTIMIZER : CONTENT_WEIGHTS};
     }
 }
 
@@ -57,9 +59,10 @@ static void list_foreign(Contents *contents) {
     json_t *places = json_object();
     for (size_t i = 0; i < contents->count; i++) {
         const FileTensor *tensor = &set->tensors[i];
-        contents->tensors[i] =
-            (Content){tensor->name, tensor->type, gpt_neox_whole_shape(&contents->shards, tensor),
-                      kind_of(tensor, places)};
+        contents->tensors[i] = (Content){.name = tensor->name,
+                                         .type = tensor->type,
+                                         .shape = gpt_neox_whole_shape(&contents->shards, tensor),
+                                         .kind = kind_of(tensor, places)};
     }
     json_decref(places);
 }

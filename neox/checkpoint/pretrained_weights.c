@@ -68,8 +68,8 @@ static bool read_as_frozen(Pretrained *model, const Parameter *weight, Span rows
 }
 
 // Adds scale * b A to a row, where `b` is [rank] and A is [rank, width]. `sums` is scratch.
-static void add_product(float *row, float *sums, int64_t width, const float *b, const float *a,
-                        int64_t rank, float scale) {
+static void add_adapter_row(float *row, float *sums, int64_t width, const float *b, const float *a,
+                            int64_t rank, float scale) {
     memset(sums, 0, (size_t)width * sizeof *sums);
     for (int64_t k = 0; k < rank; k++)
 #pragma omp simd
@@ -98,9 +98,9 @@ static bool merge(Pretrained *model, const Adapter *adapter, Span rows, Span col
     for (int64_t row = rows.begin; ok && row < rows.end; row++) {
         int64_t at = adapter_row(config, adapter, row);
         if (at >= 0)
-            add_product(values + (row - rows.begin) * width, sums, width,
-                        b + (at - used.begin) * rank, a, rank,
-                        (float)(config->lora_alpha / (double)rank));
+            add_adapter_row(values + (row - rows.begin) * width, sums, width,
+                            b + (at - used.begin) * rank, a, rank,
+                            (float)(config->lora_alpha / (double)rank));
     }
     free(a);
     free(b);

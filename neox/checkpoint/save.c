@@ -59,8 +59,11 @@ static bool fill_chunk(void *context, size_t tensor, int64_t first, int64_t coun
     int64_t index = (int64_t)tensor % per_kind;
     Receipt receipt = {state->holdings[index], contents->first_kind + (int64_t)tensor / per_kind,
                        job()->rank};
-    StateChunk chunk = {index, (StateKind)receipt.kind, receipt.holding.range.begin + first, count,
-                        values};
+    StateChunk chunk = {.holding = index,
+                        .kind = (StateKind)receipt.kind,
+                        .first = receipt.holding.range.begin + first,
+                        .count = count,
+                        .values = values};
     if (!state->transfer(state->context, &chunk, error))
         return false;
     if (chunk.kind == STATE_WEIGHTS && !all_finite(values, count))
@@ -90,7 +93,11 @@ static bool write_file(const char *folder, int file, const ModelState *state, Te
     for (int kind = 0; kind < state->kind_count; kind++)
         for (int64_t i = 0; file_of(kind) == file && i < state_holding_count(state, kind); i++)
             tensors[count++] = describe_piece(state, state->holdings[i], kind);
-    TensorSource source = {tensors, count, DTYPE_F32, .fill = fill_chunk, .context = &contents};
+    TensorSource source = {.tensors = tensors,
+                           .count = count,
+                           .dtype = DTYPE_F32,
+                           .fill = fill_chunk,
+                           .context = &contents};
     char *name = file_name(file, job()->rank), *path = string_format("%s/%s", folder, name);
     bool ok = count == 0 || safetensors_write(path, &source, error);
     for (size_t i = 0; i < count; i++)
@@ -131,9 +138,10 @@ static void add_pieces(Manifest *manifest, int64_t rows, const Text *receipts) {
         Receipt receipt = *(const Receipt *)next;
         const uint64_t *checksums = (const uint64_t *)(next + sizeof receipt);
         StoredTensor *tensor = &manifest->tensors[receipt.kind * rows + receipt.holding.row];
-        Piece piece = {receipt.rank * FILES_PER_RANK + file_of(receipt.kind),
-                       string_format("%s", tensor->name), receipt.holding.slice,
-                       receipt.holding.range};
+        Piece piece = {.file = receipt.rank * FILES_PER_RANK + file_of(receipt.kind),
+                       .key = string_format("%s", tensor->name),
+                       .slice = receipt.holding.slice,
+                       .range = receipt.holding.range};
         piece.blocks = memory_new(piece_block_count(&piece), sizeof(TensorBlock));
         for (int64_t i = 0; i < piece_block_count(&piece); i++)
             piece.blocks[i].checksum = *checksums++;
@@ -161,8 +169,10 @@ static void drop_absent(Manifest *manifest) {
 
 bool pending_save_open(PendingSave *pending, const char *save, const RunRecord *record,
                        const ModelState *state, Error *error) {
-    *pending = (PendingSave){save, run_record_share(record), state,
-                             save_folder_staging_path(save, record->step)};
+    *pending = (PendingSave){.save = save,
+                             .record = run_record_share(record),
+                             .state = state,
+                             .staged = save_folder_staging_path(save, record->step)};
     return job_agree(job()->rank > 0 || save_folder_stage(save, record->step, error), error);
 }
 

@@ -31,8 +31,10 @@ static bool give_chunk(void *snapshot, const StateChunk *chunk, Error *error) {
 bool snapshot_create(Snapshot *snapshot, const ModelState *live, Error *error) {
     int64_t bytes = snapshot_bytes(live);
     *snapshot =
-        (Snapshot){*live, live, memory_new_large(bytes + 1, 1, "a snapshot to save from", error),
-                   memory_new(live->holding_count + 1, sizeof(int64_t))};
+        (Snapshot){.state = *live,
+                   .live = live,
+                   .values = memory_new_large(bytes + 1, 1, "a snapshot to save from", error),
+                   .offsets = memory_new(live->holding_count + 1, sizeof(int64_t))};
     snapshot->state.transfer = give_chunk;
     snapshot->state.context = snapshot;
     for (int64_t i = 0; i < live->holding_count; i++)

@@ -177,14 +177,21 @@ static bool accept_token(void *context, int64_t index, int64_t position, Verdict
 bool samples_generate(Predictor *predictor, Prompts *prompts, SampleFile file, int64_t *drawn,
                       Error *error) {
     const Config *config = prompts->session->config;
-    Generation generation = {config, prompts->session->tokenizer, prompts,
-                             memory_new(prompts->count, sizeof(Continuation)), file};
+    Generation generation = {.config = config,
+                             .tokenizer = prompts->session->tokenizer,
+                             .prompts = prompts,
+                             .samples = memory_new(prompts->count, sizeof(Continuation)),
+                             .file = file};
     for (int64_t i = 0; i < prompts->count; i++) {
         generation.samples[i].max_length = max_new_tokens(config, &prompts->items[i]);
         generation.samples[i].done = generation.samples[i].max_length == 0;
     }
-    Jobs jobs = {prompts->count, request,     judge,
-                 accept_token,   &generation, config->inference.return_logits && file.path};
+    Jobs jobs = {.count = prompts->count,
+                 .request = request,
+                 .judge = judge,
+                 .accept = accept_token,
+                 .context = &generation,
+                 .want_logits = config->inference.return_logits && file.path};
     bool ok =
         job_agree(prompts->chat
                       ? chat_template_stop_ids(prompts->chat->template, &generation.stop_ids, error)

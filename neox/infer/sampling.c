@@ -48,7 +48,10 @@ static void sift_down(Ranking *ranking, int64_t place, int32_t id) {
 }
 
 static Ranking ranking_create(const float *logits, int64_t count) {
-    Ranking ranking = {logits, memory_new(count, sizeof(int32_t)), count, count};
+    Ranking ranking = {.logits = logits,
+                       .ids = memory_new(count, sizeof(int32_t)),
+                       .count = count,
+                       .in_heap = count};
     for (int64_t id = count - 1; id >= 0; id--)
         sift_down(&ranking, id, (int32_t)id);
     return ranking;

@@ -61,10 +61,17 @@ static bool add_up(void *context, int64_t job, int64_t position, Verdict verdict
 }
 
 bool scoring_run(Predictor *predictor, const Session *session, Task *task, Error *error) {
-    Scoring scoring = {task, session->config->model.padded_vocab_size,
-                       memory_new(task->count, sizeof(int64_t)), .reported_at = clock_seconds()};
-    bool ok =
-        predictor_run(predictor, &(Jobs){task->count, request, judge, add_up, &scoring}, error);
+    Scoring scoring = {.task = task,
+                       .vocabulary = session->config->model.padded_vocab_size,
+                       .asked = memory_new(task->count, sizeof(int64_t)),
+                       .reported_at = clock_seconds()};
+    bool ok = predictor_run(predictor,
+                            &(Jobs){.count = task->count,
+                                    .request = request,
+                                    .judge = judge,
+                                    .accept = add_up,
+                                    .context = &scoring},
+                            error);
     free(scoring.asked);
     return ok;
 }

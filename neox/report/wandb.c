@@ -113,7 +113,7 @@ static void attend(Wandb *wandb) {
     } else if (wandb->waiting.length > LARGEST_BACKLOG) {
         log_warning("wandb is %s behind, so " GOING_ON, label_bytes(LARGEST_BACKLOG).text);
         hang_up(wandb);
-    } else if (!wandb->is_stalled && clock_seconds() - wandb->sending_since > wandb->patience) {
+    } else if (!wandb->is_stalled && clock_seconds() - wandb->sending_since > wandb->timeout) {
         log_warning("wandb is not keeping up; its records wait in memory");
         wandb->is_stalled = true;
     }
@@ -129,8 +129,8 @@ static void post(Wandb *wandb, json_t *message) {
     attend(wandb);
 }
 
-void wandb_open(Wandb *wandb, json_t *opening, double patience) {
-    *wandb = (Wandb){.patience = patience};
+void wandb_open(Wandb *wandb, json_t *opening, double timeout) {
+    *wandb = (Wandb){.timeout = timeout};
     Error error;
     if (bridge_start(&wandb->bridge, script, &error)) {
         wandb->values = json_object();
@@ -146,7 +146,7 @@ void wandb_open(Wandb *wandb, json_t *opening, double patience) {
 void wandb_close(Wandb *wandb, bool has_failed) {
     if (!wandb->bridge.process)
         return;
-    double deadline = clock_seconds() + wandb->patience;
+    double deadline = clock_seconds() + wandb->timeout;
     post(wandb, json_pack("{si}", "exit_code", has_failed));
     for (; wandb->bridge.process && clock_seconds() < deadline; attend(wandb))
         poll(&(struct pollfd){wandb->bridge.channel, POLLIN}, 1, NAP_MILLISECONDS);
@@ -154,7 +154,7 @@ void wandb_close(Wandb *wandb, bool has_failed) {
         return;
     log_warning("wandb has not finished after %s, and is ended; `wandb sync` uploads what it has "
                 "stored",
-                label_duration(wandb->patience).text);
+                label_duration(wandb->timeout).text);
     hang_up(wandb);
 }
 

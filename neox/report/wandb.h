@@ -14,8 +14,8 @@
 // {0} accepts everything and sends nothing. Once open, it must stay in place.
 typedef struct {
     Bridge bridge;
-    double patience; // in seconds
-    json_t *values;  // of the step in hand
+    double timeout; // in seconds
+    json_t *values; // of the step in hand
     Text waiting, sending, replies;
     BackgroundTask sender;
     double sending_since; // by clock_seconds
@@ -25,9 +25,9 @@ typedef struct {
 // An id for a new run, which the caller frees: $WANDB_RUN_ID, or else a random one.
 char *wandb_new_id(void);
 
-// `opening` is the bridge's first message, whose reference this takes. After `patience` seconds a
+// `opening` is the bridge's first message, whose reference this takes. After `timeout` seconds a
 // bridge that takes nothing is warned of, and at the end one that has not finished is ended.
-void wandb_open(Wandb *wandb, json_t *opening, double patience);
+void wandb_open(Wandb *wandb, json_t *opening, double timeout);
 void wandb_close(Wandb *wandb, bool has_failed);
 
 // Values named "GROUP/NAME" collect until they are sent, as those of a step.

@@ -16,7 +16,7 @@
 #include "report/tensorboard.h"
 #include "train/step_details.h"
 
-#define WANDB_PATIENCE 120 // seconds
+#define WANDB_TIMEOUT 120 // seconds
 
 static json_t *describe_run(const Monitor *monitor) {
     const Engine *engine = monitor->engine;
@@ -75,12 +75,15 @@ bool monitor_open(Monitor *monitor, const Engine *engine, const Loader *loader, 
     const Config *config = engine->config;
     double flops_per_token = model_flops_per_token(&config->model);
     *monitor = (Monitor){
-        engine,
-        {config->logging.log_interval, config->training.train_iters,
-         config->training.train_batch_size * model_sample_sequences(&config->model) *
-             config->model.seq_length,
-         config->training.train_batch_size,
-         job()->size * utilization_peak(engine) / flops_per_token},
+        .engine = engine,
+        .progress = {.interval = config->logging.log_interval,
+                     .last_step = config->training.train_iters,
+                     .tokens_per_step = config->training.train_batch_size *
+                                        model_sample_sequences(&config->model) *
+                                        config->model.seq_length,
+                     .batch_size = config->training.train_batch_size,
+                     .peak_tokens_per_second =
+                         job()->size * utilization_peak(engine) / flops_per_token},
         .noise_scale = {config->logging.gradient_noise_scale_n_batches},
         .step = from.step,
         .saved_step = from.step,
@@ -104,7 +107,7 @@ static void open_wandb(Monitor *monitor) {
                   keys->wandb_run_name, "host", keys->wandb_host, "folder", keys->log_dir,
                   "steps_done", (json_int_t)monitor->step, "config", config_to_json(config));
     wandb_open(&monitor->wandb, opening,
-               fmin(WANDB_PATIENCE, config->parallel.distributed_timeout / 2));
+               fmin(WANDB_TIMEOUT, config->parallel.distributed_timeout / 2));
 }
 
 void monitor_start(Monitor *monitor, const json_t *trainer, bool is_branch) {

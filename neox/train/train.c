@@ -100,8 +100,10 @@ static bool evaluate(Run *run, Split split, Error *error) {
 static bool save(Run *run, bool is_last, Error *error) {
     if (!run->config->checkpoint.save)
         return true;
-    RunRecord record = {run->counters.step, config_to_json(run->config), run->tokenizer,
-                        counters_to_json(&run->counters)};
+    RunRecord record = {.step = run->counters.step,
+                        .config = config_to_json(run->config),
+                        .tokenizer = run->tokenizer,
+                        .trainer = counters_to_json(&run->counters)};
     data_start_record(record.trainer, run->loader);
     reference_record(&run->preferences.reference, record.trainer);
     monitor_record(&run->monitor, record.trainer);

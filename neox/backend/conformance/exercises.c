@@ -322,7 +322,6 @@ void exercise_dropout(Trial *trial, const Sizes *sizes) {
     RUN(trial, dropout_backward, &op);
 }
 
-// `samples` runs of `length` rows, with `first` rows before each and `extra` after it.
 void exercise_accumulate(Trial *trial, const Sizes *sizes) {
     Accumulate op = {trial_random(trial, "total", DTYPE_F32, 1, sizes->width, -1, 1)};
     op.addend = trial_random(trial, "addend", DTYPE_F32, 1, sizes->width, -1, 1);

@@ -36,6 +36,10 @@ static inline double or_default(double value, double fallback) {
     return value != 0 ? value : fallback;
 }
 
+static inline double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
 static inline double capped(double value, double cap) {
     return cap > 0 ? cap * tanh(value / cap) : value;
 }
@@ -54,16 +58,16 @@ static inline void set_to_zero(Tensor tensor) {
         AT(tensor, 0, i) = 0;
 }
 
-static inline double row_product(Tensor a, int64_t a_row, Tensor b, int64_t b_row) {
+static inline double row_dot(Tensor a, int64_t a_row, Tensor b, int64_t b_row) {
     double sum = 0;
     EACH(i, a.columns)
         sum += AT(a, a_row, i) * AT(b, b_row, i);
     return sum;
 }
 
-// The backward pass of one row_product, whose result has the given gradient.
-static inline void row_product_backward(Variable a, int64_t a_row, Variable b, int64_t b_row,
-                                        double gradient) {
+// The backward pass of one row_dot, whose result has the given gradient.
+static inline void row_dot_backward(Variable a, int64_t a_row, Variable b, int64_t b_row,
+                                    double gradient) {
     EACH(i, a.value.columns) {
         add_if_present(a.gradient, a_row, i, gradient * AT(b.value, b_row, i));
         add_if_present(b.gradient, b_row, i, gradient * AT(a.value, a_row, i));

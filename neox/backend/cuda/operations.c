@@ -94,18 +94,18 @@ static void piece_loss(Backend *backend, const OutputLoss *loss, const LossScrat
     Variable rows = {tensor_rows(loss->input.value, first, count),
                      tensor_rows(loss->input.gradient, first, count)};
     padded_weight_forward(backend, weight, rows.value, padded);
-    cuda_cross_entropy(backend,
-                       &(CrossEntropy){
-                           tensor_view(padded, 0, count, loss->weight.value.rows),
-                           padded.columns,
-                           tensor_rows(loss->labels, first, count),
-                           with_gradients ? weights : (Tensor){0},
-                           tensor_rows(loss->losses, first, count),
-                           loss->split,
-                           tensor_view(scratch->summaries, 0, loss->split.ranks, 2 * count),
-                           loss->z_loss,
-                           loss->softcap,
-                       });
+    cuda_cross_entropy(
+        backend, &(CrossEntropy){
+                     .logits = tensor_view(padded, 0, count, loss->weight.value.rows),
+                     .row_stride = padded.columns,
+                     .labels = tensor_rows(loss->labels, first, count),
+                     .loss_weights = with_gradients ? weights : (Tensor){0},
+                     .losses = tensor_rows(loss->losses, first, count),
+                     .split = loss->split,
+                     .summaries = tensor_view(scratch->summaries, 0, loss->split.ranks, 2 * count),
+                     .z_loss = loss->z_loss,
+                     .softcap = loss->softcap,
+                 });
     if (!with_gradients)
         return;
     padded_weight_backward(backend, weight, rows, padded);

@@ -17,7 +17,10 @@ bool tensor_is_buffer(const char *name) {
 }
 
 void assembly_create(Assembly *assembly, const ModelConfig *model, const char *folder) {
-    *assembly = (Assembly){*model, parameter_table_create(model), NULL, json_object(), folder};
+    *assembly = (Assembly){.model = *model,
+                           .table = parameter_table_create(model),
+                           .taken = json_object(),
+                           .folder = folder};
     assembly->recipes = memory_new((size_t)assembly->table.count, sizeof *assembly->recipes);
 }
 

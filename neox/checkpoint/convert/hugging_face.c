@@ -230,8 +230,10 @@ static bool take_parameters(Assembly *assembly, const Architecture *architecture
             const FileTensor *tensor = assembly_take(assembly, set, name, &wanted[i].shape, error);
             if (!tensor)
                 return false;
-            Part part = {set, with_our_axes(tensor, &wanted[i]), class_tensor_first_row(&wanted[i]),
-                         wanted[i].order};
+            Part part = {.set = set,
+                         .tensor = with_our_axes(tensor, &wanted[i]),
+                         .first_row = class_tensor_first_row(&wanted[i]),
+                         .order = wanted[i].order};
             assembly_add_rows(assembly, parameter, part, 0, 1);
         }
     }

@@ -79,15 +79,14 @@ static void attend(const Attention *op, int64_t token, int64_t head, bool backwa
         weights[k] = -INFINITY;
         if (!sees(&op->mask, head, token, position, k))
             continue;
-        products[k] = scale * row_product(packed.value, query, packed.value,
-                                          packed_row(qkv, first + k, head, KEY));
+        products[k] = scale * row_dot(packed.value, query, packed.value,
+                                      packed_row(qkv, first + k, head, KEY));
         weights[k] =
             capped(products[k], op->scoring.softcap) + bias_at(&op->bias, head, position - k);
     }
     AT(op->log_sum_exp, token / qkv->sequence_length * qkv->heads + head, position) =
         softmax(weights, position + 1);
-    double expected =
-        backward ? row_product(output.gradient, output_row, output.value, output_row) : 0;
+    double expected = backward ? row_dot(output.gradient, output_row, output.value, output_row) : 0;
     EACH(k, position + 1) {
         int64_t key = packed_row(qkv, first + k, head, KEY), value = key + 1;
         double kept = weights[k] * dropout_factor(dropout, token, k);
@@ -98,10 +97,10 @@ static void attend(const Attention *op, int64_t token, int64_t head, bool backwa
         }
         EACH(i, qkv->head_size)
             AT(packed.gradient, value, i) += kept * AT(output.gradient, output_row, i);
-        double agreement = row_product(output.gradient, output_row, packed.value, value);
+        double agreement = row_dot(output.gradient, output_row, packed.value, value);
         double gradient = kept * agreement - weights[k] * expected;
-        row_product_backward(packed, query, packed, key,
-                             scale * gradient * cap_slope(products[k], op->scoring.softcap));
+        row_dot_backward(packed, query, packed, key,
+                         scale * gradient * cap_slope(products[k], op->scoring.softcap));
         add_if_present(op->bias.table.gradient, bucket_of(&op->bias, position - k), head,
                        gradient * op->bias.table_scale);
     }
@@ -137,9 +136,8 @@ static void attend_to_cache(const CachedAttention *op, int64_t token, int64_t he
     }
     double *weights = memory_new(position + 1, sizeof *weights);
     EACH(k, position + 1) {
-        double product =
-            or_default(op->scoring.scale, 1 / sqrt(size)) *
-            row_product(packed, packed_row(qkv, token, head, QUERY), op->cache, first + k);
+        double product = or_default(op->scoring.scale, 1 / sqrt(size)) *
+                         row_dot(packed, packed_row(qkv, token, head, QUERY), op->cache, first + k);
         weights[k] =
             sees(&op->mask, head, token, position, k)
                 ? capped(product, op->scoring.softcap) + bias_at(&op->bias, head, position - k)

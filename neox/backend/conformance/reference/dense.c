@@ -34,7 +34,7 @@ REFERENCE(linear_forward, Linear) {
     EACH(token, op->input.value.rows)
         EACH(out, op->weight.value.rows)
             AT(op->output.value, token, out) =
-                row_product(op->input.value, token, op->weight.value, out) +
+                row_dot(op->input.value, token, op->weight.value, out) +
                 (op->accumulates ? AT(op->output.value, token, out)
                                  : or_zero(op->bias.value, 0, out));
 }
@@ -45,7 +45,7 @@ REFERENCE(linear_backward, Linear) {
     EACH(token, op->input.value.rows)
         EACH(out, op->weight.value.rows) {
             double gradient = AT(op->output.gradient, token, out);
-            row_product_backward(op->input, token, op->weight, out, gradient);
+            row_dot_backward(op->input, token, op->weight, out, gradient);
             add_if_present(op->bias.gradient, 0, out, gradient);
         }
 }
@@ -80,7 +80,7 @@ static double apply(Nonlinearity function, double x) {
     case NONLINEARITY_MISH:
         return x * tanh(log1p(exp(x)));
     case NONLINEARITY_SIGMOID:
-        return 1 / (1 + exp(-x));
+        return sigmoid(x);
     default:
         return x;
     }
@@ -138,8 +138,7 @@ static double token_loss(const OutputLoss *op, int64_t label, double *scores, do
 }
 
 static double uncapped_logit(const OutputLoss *op, int64_t token, int64_t id) {
-    return row_product(op->input.value, token, op->weight.value, id) +
-           or_zero(op->bias.value, 0, id);
+    return row_dot(op->input.value, token, op->weight.value, id) + or_zero(op->bias.value, 0, id);
 }
 
 REFERENCE(output_loss, OutputLoss) {
@@ -160,7 +159,7 @@ REFERENCE(output_loss, OutputLoss) {
                               (scores[id] * (1 + 2 * op->z_loss * log_sum_exp) - (id == label));
             if (op->softcap > 0)
                 gradient *= cap_slope(uncapped_logit(op, token, id), op->softcap);
-            row_product_backward(op->input, token, op->weight, id, gradient);
+            row_dot_backward(op->input, token, op->weight, id, gradient);
             add_if_present(op->bias.gradient, 0, id, gradient);
         }
     }
@@ -184,7 +183,7 @@ REFERENCE(accumulate, Accumulate) {
 
 REFERENCE(sum_squares, SumSquares) {
     EACH(row, op->input.rows)
-        AT(op->total, 0, 0) += row_product(op->input, row, op->input, row);
+        AT(op->total, 0, 0) += row_dot(op->input, row, op->input, row);
 }
 
 static double direction_of(const Update *op, UpdateStep step, int64_t i, double gradient) {

@@ -50,10 +50,6 @@ REFERENCE(sinkhorn, Sinkhorn) {
     free(rows);
 }
 
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
 static int64_t index_at(Tensor indices, int64_t token, int64_t j) {
     return (int64_t)AT(indices, token, j);
 }
@@ -182,7 +178,7 @@ REFERENCE(combine_backward, Combine) {
     EACH(token, op->places.rows) {
         EACH(j, op->places.columns) {
             int64_t row = index_at(op->places, token, j);
-            AT(op->weights.gradient, token, j) = row_product(gradient, token, op->rows.value, row);
+            AT(op->weights.gradient, token, j) = row_dot(gradient, token, op->rows.value, row);
             EACH(i, gradient.columns)
                 AT(op->rows.gradient, row, i) =
                     AT(op->weights.value, token, j) * AT(gradient, token, i);
@@ -192,7 +188,7 @@ REFERENCE(combine_backward, Combine) {
             AT(op->shared.gradient, token, i) = weight * AT(gradient, token, i);
         if (tensor_present(op->gate.value))
             AT(op->gate.gradient, token, 0) =
-                weight * (1 - weight) * row_product(gradient, token, op->shared.value, token);
+                weight * (1 - weight) * row_dot(gradient, token, op->shared.value, token);
     }
 }
 

@@ -1,11 +1,7 @@
 #include "backend/conformance/formulas.h"
 
-static double logistic(double x) {
-    return 1 / (1 + exp(-x));
-}
-
 static double silu_slope(double x) {
-    return logistic(x) * (1 + x * (1 - logistic(x)));
+    return sigmoid(x) * (1 + x * (1 - sigmoid(x)));
 }
 
 static int64_t slot_of(TokenOrder order, int64_t row) {
@@ -40,7 +36,7 @@ REFERENCE(causal_convolution_forward, CausalConvolution) {
                 AT(op->cache, slot * taps + depth_of(op->order, row) % taps, channel) =
                     AT(op->input.value, row, channel);
             double sum = convolve(op, row, channel);
-            AT(op->output.value, row, channel) = sum * logistic(sum);
+            AT(op->output.value, row, channel) = sum * sigmoid(sum);
         }
 }
 
@@ -110,7 +106,7 @@ REFERENCE(selective_scan_forward, SelectiveScan) {
                 AT(op->checkpoints, checkpoint++, channel) = position > 0 ? state[n] : 0;
             double gate = AT(op->gate.value, row, token_of(op, row, channel).gate_column);
             AT(op->output.value, row, channel) =
-                advance(op, row, channel, state, state) * gate * logistic(gate);
+                advance(op, row, channel, state, state) * gate * sigmoid(gate);
             EACH(n, slot >= 0 ? states : 0)
                 AT(op->cache, slot * states + n, channel) = state[n];
         }
@@ -125,7 +121,7 @@ static void retreat(const SelectiveScan *op, int64_t row, int64_t channel, const
     double gate = AT(op->gate.value, row, token.gate_column);
     double gradient = AT(op->output.gradient, row, channel);
     AT(op->gate.gradient, row, token.gate_column) = gradient * ungated * silu_slope(gate);
-    gradient *= gate * logistic(gate);
+    gradient *= gate * sigmoid(gate);
     add_if_present(op->skip.gradient, 0, channel, gradient * token.input);
     double of_input = gradient * AT(op->skip.value, 0, channel), of_step = 0;
     EACH(n, op->log_rates.value.columns) {
@@ -140,8 +136,8 @@ static void retreat(const SelectiveScan *op, int64_t row, int64_t channel, const
         add_if_present(op->log_rates.gradient, channel, n, flow[n] * before[n] * rate * token.step);
     }
     AT(op->input.gradient, row, channel) = of_input;
-    AT(op->step.gradient, row, channel) = of_step * logistic(token.raw_step);
-    add_if_present(op->step_bias.gradient, 0, channel, of_step * logistic(token.raw_step));
+    AT(op->step.gradient, row, channel) = of_step * sigmoid(token.raw_step);
+    add_if_present(op->step_bias.gradient, 0, channel, of_step * sigmoid(token.raw_step));
 }
 
 // It keeps every state, and so has no use for the checkpoints.

@@ -2,7 +2,7 @@
 #include "backend/conformance/formulas.h"
 
 // left * right, or transpose(left) * right. The caller frees it.
-static Tensor product(Tensor left, bool transposes, Tensor right) {
+static Tensor matmul(Tensor left, bool transposes, Tensor right) {
     Tensor result = {0, DTYPE_F64, transposes ? left.columns : left.rows, right.columns};
     result.address = (uintptr_t)memory_new(tensor_elements(result), sizeof(double));
     EACH(row, result.rows)
@@ -18,8 +18,8 @@ REFERENCE(orthogonalize, Orthogonalize) {
     EACH(i, tensor_elements(x))
         AT(x, 0, i) /= fmax(sqrt(AT(op->squares, 0, 0)), NEWTON_SCHULZ_LEAST_NORM);
     EACH(step, op->steps) {
-        Tensor gram = product(x, true, x);
-        Tensor cubic = product(x, false, gram), quintic = product(cubic, false, gram);
+        Tensor gram = matmul(x, true, x);
+        Tensor cubic = matmul(x, false, gram), quintic = matmul(cubic, false, gram);
         EACH(i, tensor_elements(x))
             AT(x, 0, i) = NEWTON_SCHULZ_A * AT(x, 0, i) + NEWTON_SCHULZ_B * AT(cubic, 0, i) +
                           NEWTON_SCHULZ_C * AT(quintic, 0, i);

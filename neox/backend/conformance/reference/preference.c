@@ -5,14 +5,10 @@ REFERENCE(output_score, OutputScore) {
     EACH(token, op->labels.rows) {
         bool is_scored = AT(op->labels, token, 0) >= 0;
         AT(op->scores, token, 0) =
-            is_scored ? row_product(op->input.value, token, op->weight.value, 0) : 0;
+            is_scored ? row_dot(op->input.value, token, op->weight.value, 0) : 0;
         if (is_scored && tensor_present(op->input.gradient))
-            row_product_backward(op->input, token, op->weight, 0, AT(op->score_weights, token, 0));
+            row_dot_backward(op->input, token, op->weight, 0, AT(op->score_weights, token, 0));
     }
-}
-
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
 }
 
 static double reward_of(const PreferenceLoss *op, int64_t row) {
