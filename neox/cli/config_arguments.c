@@ -37,32 +37,41 @@ static char *override_for(const Flag *flag, Words values) {
     return override.data;
 }
 
-bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
-                           Error *error) {
+bool config_from_arguments_with(const Arguments *arguments, Words more, ConfigPurpose purpose,
+                                Config *config, Error *error) {
     Words assignments = flag_words(arguments, "--set");
-    const char **overrides = memory_new(arguments->words.count, sizeof *overrides);
-    size_t count = 0;
-    for (; count < assignments.count; count++)
-        overrides[count] = assignments.items[count];
+    const char **overrides = memory_new(arguments->words.count + more.count, sizeof *overrides);
+    size_t count = 0, borrowed = assignments.count + more.count;
+    for (; count < borrowed; count++)
+        overrides[count] = count < assignments.count ? assignments.items[count]
+                                                     : more.items[count - assignments.count];
     for (const Flag *flag = arguments->command->flags; flag->name; flag++)
         if (flag->key && flag_given(arguments, flag->name))
             overrides[count++] = override_for(flag, flag_words(arguments, flag->name));
     ConfigSources sources = {
-        arguments->operands.items,          arguments->operands.count,         overrides, count,
-        flag_text(arguments, "--conf-dir"), {job_launched_ranks(), count_gpus}};
-    // A prompt or two is no work for every GPU of a machine, so generation must ask for them.
-    if (purpose == CONFIG_FOR_GENERATE)
-        sources.machine.count_gpus = NULL;
-    sources.find_parent = pretrained_find_parent;
-    sources.is_raw_data = path_is_raw_data;
-    sources.may_lack_model = strcmp(arguments->command->name, "config") == 0;
+        .files = arguments->operands.items,
+        .file_count = arguments->operands.count,
+        .overrides = overrides,
+        .override_count = count,
+        .folder = flag_text(arguments, "--conf-dir"),
+        // A prompt or two is no work for every GPU of a machine, so generation must ask for them.
+        .machine = {job_launched_ranks(), purpose == CONFIG_FOR_GENERATE ? NULL : count_gpus},
+        .find_parent = pretrained_find_parent,
+        .is_raw_data = path_is_raw_data,
+        .may_lack_model = strcmp(arguments->command->name, "config") == 0,
+    };
     bool ok = config_load(&sources, purpose, config, error);
     if (ok)
         watchdog_set_limit(config->parallel.distributed_timeout);
-    while (count > assignments.count)
+    while (count > borrowed)
         free((char *)overrides[--count]);
     free(overrides);
     return ok;
+}
+
+bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
+                           Error *error) {
+    return config_from_arguments_with(arguments, (Words){0}, purpose, config, error);
 }
 
 const char *config_find_pipe(const Arguments *arguments) {

@@ -23,6 +23,10 @@
 bool config_from_arguments(const Arguments *arguments, ConfigPurpose purpose, Config *config,
                            Error *error);
 
+// The same, as though each of `more` came in a last --set.
+bool config_from_arguments_with(const Arguments *arguments, Words more, ConfigPurpose purpose,
+                                Config *config, Error *error);
+
 // The first of the files that can be read only once, or NULL.
 const char *config_find_pipe(const Arguments *arguments);
 

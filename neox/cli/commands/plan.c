@@ -57,25 +57,19 @@ static bool flag_gpu_type(const Arguments *arguments, const GpuType **gpu, Error
     return false;
 }
 
-// As though the last flags set the ranks and machines of `place`. `--set` is this command's first.
+// As though the last flags set the ranks and machines of `place`.
 static bool load_placed(const Arguments *arguments, const Config *place, Config *config,
                         Error *error) {
-    Words given = arguments->values[0];
     json_t *keys = layout_rank_keys(place), *value;
-    const char **assignments = memory_new(given.count + json_object_size(keys), sizeof(char *));
+    Words more = {memory_new(json_object_size(keys), sizeof(char *))};
     const char *key;
-    size_t count = 0;
-    for (; count < given.count; count++)
-        assignments[count] = given.items[count];
     json_object_foreach(keys, key, value) {
-        assignments[count++] = layout_assignment("", key, value);
+        more.items[more.count++] = layout_assignment("", key, value);
     }
-    arguments->values[0] = (Words){assignments, count};
-    bool ok = config_from_arguments(arguments, CONFIG_FOR_SHOW, config, error);
-    arguments->values[0] = given;
-    while (count > given.count)
-        free((char *)assignments[--count]);
-    free(assignments);
+    bool ok = config_from_arguments_with(arguments, more, CONFIG_FOR_SHOW, config, error);
+    while (more.count > 0)
+        free((char *)more.items[--more.count]);
+    free(more.items);
     json_decref(keys);
     return ok;
 }
