@@ -5,16 +5,30 @@ import functools
 import itertools
 import os
 import re
+import signal
 import subprocess
 
 import pytest
-from harness import BUILD, QUIET_WAITING, ROOT
+from harness import BUILD, ROOT
 
 pytest.register_assert_rewrite("training", "layouts", "inference")
 from training import Run, make_corpus  # noqa: E402
 
-# Open MPI would spend a quarter of a second in every job looking for fabrics that are not here.
-os.environ.setdefault("OMPI_MCA_pml", "ob1")
+# The suite starts thousands of tiny processes, so it is bound by how they start and wait.
+QUICK_STARTS = {
+    # Tiny runs are mostly barriers, and threads that spin at them crawl on a busy machine.
+    "GOMP_SPINCOUNT": "1000",
+    # Open MPI would spend a quarter of a second in every job looking for fabrics that are not here.
+    "OMPI_MCA_pml": "ob1",
+    # Each of its processes would also list the machine's PCI devices, which is slow in a VM.
+    "HWLOC_COMPONENTS": "-linux:pci,-linux:io",
+    "HWLOC_PLUGINS_BLACKLIST": "hwloc_gl,hwloc_opencl,hwloc_pci",
+}
+os.environ.update(QUICK_STARTS | os.environ)
+
+# Some tests send SIGHUP. Under nohup, neox would inherit its being ignored, but not a handler.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
@@ -75,10 +89,7 @@ class UnitProgram(pytest.File):
     @functools.cached_property
     def process(self):
         program = BUILD / self.path.relative_to(ROOT).with_suffix("")
-        env = QUIET_WAITING | os.environ
-        return subprocess.run(
-            [program], capture_output=True, text=True, cwd=ROOT, env=env, timeout=300
-        )
+        return subprocess.run([program], capture_output=True, text=True, cwd=ROOT, timeout=300)
 
 
 class UnitTest(pytest.Item):

@@ -10,7 +10,7 @@ import tty
 import numpy as np
 import pytest
 from checkpoint.handmade import tiny_model, write_model, write_safetensors
-from harness import NEOX, QUIET_WAITING
+from harness import NEOX
 
 HOSTILE = "\x1b]0;x\x07\r\x7f\x9b\u202e\u2066é"
 SHOWN = r"^[]0;x^G^M\u007f\u009b\u202e\u2066é"
@@ -20,14 +20,14 @@ UNCONTROLLED_SHOWN = r"\u009b\u202e\u2066é"
 
 def in_a_pipe(*arguments):
     command = [NEOX, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, env=QUIET_WAITING | os.environ)
+    return subprocess.run(command, capture_output=True)
 
 
 def on_a_terminal(*arguments):
     """Standard output and error together. It fails unless they are UTF-8."""
     ours, theirs = pty.openpty()
     tty.setraw(theirs)
-    command, env = [NEOX, *map(str, arguments)], QUIET_WAITING | os.environ | {"TERM": "dumb"}
+    command, env = [NEOX, *map(str, arguments)], os.environ | {"TERM": "dumb"}
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env):
         os.close(theirs)
         shown = b""

@@ -1,12 +1,11 @@
 """`neox generate --chat`: a prompt is the template's text, and a conversation keeps its turns."""
 
 import json
-import os
 import subprocess
 
 import numpy as np
 import pytest
-from harness import NEOX, QUIET_WAITING, neox
+from harness import NEOX, neox
 from inference import assert_same_samples, generate, settings
 
 TEMPLATE = "{% for m in messages %}{{ m.role[0] ~ m.content }}.{% endfor %}a"
@@ -27,7 +26,6 @@ def test_a_conversation_forgets_its_oldest_turns(new_run, tmp_path, with_mpi, ra
         input=f"one one\ntwo two\n{'long ' * 9}\nsix six six six\n",
         capture_output=True,
         text=True,
-        env=os.environ | QUIET_WAITING,
     )
     assert process.returncode == 0, process.stderr
     assert process.stderr.count("oldest exchange is forgotten; the system prompt stays") == 1

@@ -8,7 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from harness import NEOX, QUIET_WAITING, neox
+from harness import NEOX, neox
 from inference import SAMPLED, generate, settings
 from training import Run
 
@@ -67,7 +67,6 @@ def test_a_terminal_gets_each_answer_before_the_next_prompt(run, tmp_path, with_
         stdin=terminal,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=os.environ | QUIET_WAITING,
     ) as process:
         try:
             for sample in expected:

@@ -11,7 +11,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import NEOX, QUIET_WAITING
+from harness import NEOX
 from layouts import layout
 from training import assert_same_bits
 
@@ -25,7 +25,7 @@ def on_a_terminal(run, kind):
         ["setsid", "--ctty", "--wait", NEOX, "train", run.config],
         stdin=theirs,
         stderr=theirs,
-        env=QUIET_WAITING | os.environ.copy() | {"TERM": kind, "OMP_NUM_THREADS": "1"},
+        env=os.environ.copy() | {"TERM": kind, "OMP_NUM_THREADS": "1"},
     )
     os.close(theirs)
     shown = b""

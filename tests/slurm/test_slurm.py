@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import NEOX, QUIET_WAITING, ROOT
+from harness import NEOX, ROOT
 from layouts import MODELS, assert_same_run
 from training import Run
 
@@ -56,7 +56,7 @@ class Slurm:
     def __init__(self, folder, holder):
         self.enter = ["nsenter", f"--target={holder.pid}", "--net", "--uts"]
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH"))}
-        self.env = inherited | QUIET_WAITING | {"SLURM_CONF": f"{folder}/slurm.conf"}
+        self.env = inherited | {"SLURM_CONF": f"{folder}/slurm.conf"}
         self.env |= {"NEOX": str(NEOX), "OMP_NUM_THREADS": "1", "LSAN_OPTIONS": "detect_leaks=0"}
 
     def start(self, *words, **options):

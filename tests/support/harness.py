@@ -10,9 +10,6 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("NEOX_BUILD", "build")
 NEOX = BUILD / "neox"
 
-# Tiny runs are mostly barriers, and threads that spin at them crawl on a busy machine.
-QUIET_WAITING = {"GOMP_SPINCOUNT": "1000"}
-
 
 def neox(*arguments, status=0, env=None, cwd=None, timeout=300):
     """Runs `neox ARGUMENTS`, checks its exit status, and returns the finished process."""
@@ -21,7 +18,7 @@ def neox(*arguments, status=0, env=None, cwd=None, timeout=300):
         capture_output=True,
         text=True,
         errors="replace",
-        env=QUIET_WAITING | os.environ.copy() | (env or {}),
+        env=os.environ.copy() | (env or {}),
         cwd=cwd,
         timeout=timeout,
     )

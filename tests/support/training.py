@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
-from harness import NEOX, QUIET_WAITING, neox
+from harness import NEOX, neox
 
 TINY = {
     "num_layers": 2,
@@ -70,7 +70,7 @@ class Run:
     @contextlib.contextmanager
     def start(self, *wrapper):
         """Runs it, with what it prints in `stderr`. It never outlives the test."""
-        env = QUIET_WAITING | os.environ | {"OMP_NUM_THREADS": "1"}
+        env = os.environ | {"OMP_NUM_THREADS": "1"}
         command = [*wrapper, NEOX, "train", self.config]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
             deadline = threading.Timer(90, process.kill)
