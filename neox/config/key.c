@@ -5,9 +5,14 @@
 
 #include "base/text.h"
 
+// The rules look up thousands of names, and the first letter settles nearly every comparison.
+static bool is_same(const char *name, const char *other) {
+    return name[0] == other[0] && strcmp(name, other) == 0;
+}
+
 const Key *key_find(const char *name) {
     for (const Key *key = config_keys; key < config_keys + CONFIG_KEY_COUNT; key++)
-        if (strcmp(key->name, name) == 0 || (key->alias && strcmp(key->alias, name) == 0))
+        if (is_same(key->name, name) || (key->alias && is_same(key->alias, name)))
             return key;
     return NULL;
 }
