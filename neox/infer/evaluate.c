@@ -86,9 +86,11 @@ static bool measure_split(Evaluation *evaluation, Batch *batch, Split split, Err
         log_notice("%s", loader_absence(evaluation->loader, split));
         return true;
     }
-    log_info("reading %s batches (eval_iters) of %s samples from the %s split",
-             label_count(loader_evaluation_batches(evaluation->loader, split)).text,
-             label_count(training->train_batch_size).text, split_names[split]);
+    int64_t batches = loader_evaluation_batches(evaluation->loader, split);
+    log_info("reading %s batch%s (eval_iters) of %s sample%s from the %s split",
+             label_count(batches).text, batches == 1 ? "" : "es",
+             label_count(training->train_batch_size).text,
+             training->train_batch_size == 1 ? "" : "s", split_names[split]);
     EvaluationReport result;
     if (!evaluation_run(&session->engine, &evaluation->preferences, evaluation->loader, batch,
                         split, session_step(session), &result, error))

@@ -66,17 +66,19 @@ static void print_data(const Config *config, const Loader *loader) {
     char replicas[48] = "";
     if (count > 1)
         snprintf(replicas, sizeof replicas, "%" PRId64 " ranks x ", count);
-    log_info("  batch      %s %s of %s tokens, as %s%s x %s",
+    log_info("  batch      %s %s%s of %s tokens, as %s%s x %s",
              label_count(training->train_batch_size).text,
-             model_sample_sequences(&config->model) == 2 ? "pairs" : "samples",
-             label_count(length).text, replicas,
+             model_sample_sequences(&config->model) == 2 ? "pair" : "sample",
+             training->train_batch_size == 1 ? "" : "s", label_count(length).text, replicas,
              label_count(training->gradient_accumulation_steps).text,
              label_count(training->train_micro_batch_size_per_gpu).text);
     print_growth(config);
     SplitSize size = loader_size(loader, SPLIT_TRAIN);
-    log_info("  data       %s training tokens in %s documents; %s steps make %.3g epochs",
+    log_info("  data       %s training tokens in %s document%s; %s %s %.3g epochs",
              label_count(size.tokens).text, label_count(size.documents).text,
-             label_count(training->train_iters).text, count_epochs(config, loader));
+             size.documents == 1 ? "" : "s", label_count(training->train_iters).text,
+             training->train_iters == 1 ? "step makes" : "steps make",
+             count_epochs(config, loader));
 }
 
 static void print_start_point(const Config *config, const StartPoint *start) {

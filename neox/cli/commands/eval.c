@@ -9,13 +9,17 @@
 #include "comm/job.h"
 #include "infer/evaluate.h"
 
+static void print_count(int64_t count, const char *plural) {
+    printf(" | %s %.*s", label_count(count).text, (int)strlen(plural) - (count == 1), plural);
+}
+
 static void print_line(const char *name, json_t *measures) {
     const char *key;
     json_t *value;
     printf("%s", name);
     json_object_foreach(measures, key, value) {
         if (json_is_integer(value))
-            printf(" | %s %s", label_count(json_integer_value(value)).text, key);
+            print_count(json_integer_value(value), key);
         else if (json_is_real(value) && string_ends_with(key, "_stderr"))
             printf(" +- %.4f", json_real_value(value));
         else if (json_is_real(value))

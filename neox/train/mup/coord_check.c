@@ -83,6 +83,16 @@ static bool open_metrics(Check *check, const Config *config, Error *error) {
     return ok;
 }
 
+// Each width opens the device anew, and would say again why that is the CPU.
+static bool settle_device(Config *config, Error *error) {
+    Backend *backend = device_open(config, error);
+    if (!backend)
+        return false;
+    config->hardware.device = backend->is_gpu ? DEVICE_CHOICE_CUDA : DEVICE_CHOICE_CPU;
+    backend_destroy(backend);
+    return true;
+}
+
 static void name_sizes(Check *check, const ModelConfig *model) {
     size_t count = check->size_count = activation_count(model);
     check->sizes = memory_new(count, sizeof *check->sizes);
@@ -212,7 +222,8 @@ bool coord_check_run(Config *config, Error *error) {
     simplify(config);
     Check check = {0};
     name_sizes(&check, &config->model);
-    bool ok = open_data(&check, config, error) && open_metrics(&check, config, error);
+    bool ok = open_data(&check, config, error) && open_metrics(&check, config, error) &&
+              settle_device(config, error);
     if (ok) {
         log_info("mean absolute values after %d updates, with a base width of %" PRId64 " for muP",
                  STEPS - 1, config->model.mup_base_hidden_size);

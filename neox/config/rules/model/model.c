@@ -218,7 +218,9 @@ static void derive_mlp_width(Draft *draft) {
         derive(draft, "ffn_hidden_size", width,
                third ? "gated, so a third of intermediate_size, up to mlp_multiple_of" : rule,
                source);
-        if (is_scaled && !third)
+        bool is_used = model_sparse_blocks(model) < model->num_layers ||
+                       !is_given(draft, "moe_ffn_hidden_size");
+        if (is_scaled && !third && is_used)
             log_notice(
                 "%s: GPT-NeoX's rule for a gated MLP gives shapes that do not fit here, so %" PRId64
                 " is taken as its real width; ffn_hidden_size sets that outright",
