@@ -374,7 +374,7 @@ groups:
 
   tokenizer:
     tokenizer_type: {kind: tokenizer, type: TokenizerType, default: GPT2BPETokenizer, help: The tokenizer that made the data.}
-    vocab_file: {kind: free, type: text, help: "By type: a vocab.json, a tokenizer.json, a .model or a rank file; or a Hugging Face folder."}
+    vocab_file: {kind: free, type: text, help: "By type: a vocab.json, a tokenizer.json, a .model or a rank file; or a Hugging Face folder, or hf:OWNER/NAME."}
     merge_file: {kind: free, type: text, help: The merges.txt that goes with a vocab.json.}
     chat_template: {kind: training, type: text, help: "A Jinja file, in place of the tokenizer's chat template. Checkpoints and exports carry it."}
 
@@ -409,7 +409,7 @@ groups:
     moe_expert_parallel_size: {kind: free, type: int, default: 1, min: 1, max: 1024, help: "Neighbouring data-parallel ranks that share out each layer's experts."}
     layout_invariant: {kind: training, type: bool, default: false, help: "Add gradients up in an order that gives the same bits on any number of data and pipeline ranks, at any ZeRO stage."}
     distributed_timeout: {kind: free, type: float, default: 1800.0, min: 0.1, max: 1e9, help: Seconds that a rank waits for another before the job ends.}
-    sequence_parallel: {kind: free, type: bool, default: false, help: Those ranks also divide the residual stream by token.}
+    sequence_parallel: {kind: free, type: bool, default: false, help: Tensor-parallel ranks also divide the residual stream by token.}
     communication_data_type: {kind: training, type: Precision, default: fp32, help: "What data-parallel ranks reduce their gradients in; not fp8. 16 bits halve that traffic, and round every sum."}
     zero_optimization.stage: {kind: free, field: zero_stage, alias: zero_stage, type: int, default: 0, min: 0, max: 3, help: "What data-parallel ranks divide: from 1 the optimizer's state, from 2 gradients, at 3 weights."}
     zero_optimization.max_live_gradients: {kind: free, field: max_live_gradients, type: int, default: 100000000, min: 0, max: 1e18, help: "From stage 2, a model that trains at most this many parameters keeps its whole gradient from one micro-batch to the next, and reduces it once a step."}
@@ -435,7 +435,7 @@ groups:
 
   checkpoint:
     save: {kind: free, type: text, help: The folder that checkpoints go in.}
-    load: {kind: free, type: text, help: The folder to resume or fine-tune from.}
+    load: {kind: free, type: text, help: "The model to start from: a checkpoint, a Hugging Face folder or hf:OWNER/NAME."}
     lora_base: {kind: free, type: text, help: "Where the base of loaded adapters is, if not where they say."}
     checkpoint_factor: {kind: free, alias: save_interval, type: float, min: 1, max: 1e12, help: Save at multiples of this step (or at its powers).}
     checkpoint_scale: {kind: free, type: CheckpointScale, default: linear, help: linear for multiples; log for powers.}
@@ -488,7 +488,7 @@ groups:
 
 # Accepted with any value, and named in one notice. The reason, then its keys.
 no_effect:
-  log-probabilities are always summed in fp32 or wider: [dpo_fp32, kto_fp32]
+  Log-probabilities are always summed in fp32 or wider: [dpo_fp32, kto_fp32]
   The back end chooses its own kernels:
     [scaled_upper_triang_masked_softmax_fusion, scaled_masked_softmax_fusion, rope_fusion,
      layernorm_fusion, rmsnorm_fusion, bias_dropout_fusion, use_flashattn_swiglu, onnx_safe,
