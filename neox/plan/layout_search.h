@@ -5,6 +5,7 @@
 #define NEOX_PLAN_LAYOUT_SEARCH_H
 
 #include "plan/forecast.h"
+#include "plan/layout_keys.h"
 
 typedef struct {
     Config config; // shares the original's strings, and is not to be freed
@@ -26,20 +27,5 @@ Candidates layout_search(const Config *config, int64_t ranks, const Cluster *clu
 // rank_bytes is what a rank has free for its tensors, once its libraries have taken theirs.
 bool layout_search_fewer(const Config *config, int64_t ranks, const Cluster *cluster,
                          Candidate *best);
-
-// Gives a config that many ranks, with num_gpus and num_nodes to match where it has them. Ranks
-// that need several machines always get num_nodes, unless a hostfile or an allocation places them.
-void layout_set_ranks(Config *config, int64_t ranks);
-int64_t layout_ranks_per_machine(const Config *config);
-
-// Those three keys, as far as the config has them. The caller owns the reference.
-json_t *layout_rank_keys(const Config *config);
-
-// The keys, by their dotted names, that turn the original into a candidate's config. The caller
-// owns the reference.
-json_t *layout_keys(const Config *candidate, const Config *original);
-
-// "PREFIXKEY=VALUE", as `--set` takes it. The caller frees it.
-char *layout_assignment(const char *prefix, const char *key, const json_t *value);
 
 #endif
