@@ -10,6 +10,7 @@ typedef struct {
     int (*count_local_cores)(void); // that any rank on this machine may run on
     int (*minimum)(int value);
     void (*sum)(int64_t *values, int count);
+    void (*merge)(void *bytes, size_t size);
     void (*divide)(int part);
     bool (*any_in_part)(bool vote);
     void (*broadcast)(void *bytes, int size, int root);

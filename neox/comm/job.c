@@ -87,8 +87,9 @@ bool job_join(Error *error) {
                           expected, this_job.size);
     log_set_quiet(this_job.rank > 0);
     wait_on_all("a count of cores");
-    int share = max_i64(1, hosts->count_local_cores() / this_job.local_size);
+    int cores = hosts->count_local_cores(), share = max_i64(1, cores / this_job.local_size);
     watchdog_end_wait();
+    this_job.is_bound = omp_get_num_procs() < cores;
     if (!getenv("OMP_NUM_THREADS"))
         omp_set_num_threads(min_i64(share, omp_get_max_threads()));
     return true;
@@ -123,6 +124,13 @@ void job_sum(int64_t *values, int count) {
     wait_on_all("a count");
     if (this_job.size > 1)
         hosts->sum(values, count);
+    watchdog_end_wait();
+}
+
+void job_merge(void *bytes, size_t size) {
+    wait_on_all("the other ranks' results");
+    if (this_job.size > 1)
+        hosts->merge(bytes, size);
     watchdog_end_wait();
 }
 

@@ -11,6 +11,7 @@
 typedef struct {
     int rank, size;
     int local_rank, local_size; // among the ranks on this machine
+    bool is_bound;              // its launcher has given it only some of their cores
 } Job;
 
 const Job *job(void);
@@ -42,6 +43,10 @@ bool job_fail_early(Error *error);
 
 // Collective: replaces each value with its sum over the ranks.
 void job_sum(int64_t *values, int count);
+
+// Collective: puts together an array of any type, of which each rank has filled in its own elements
+// and left the rest zero.
+void job_merge(void *bytes, size_t size);
 
 // Collective: divides the job into parts of that many neighbouring ranks.
 void job_divide(int part_size);

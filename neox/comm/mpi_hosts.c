@@ -64,6 +64,10 @@ static void sum(int64_t *values, int count) {
     MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
 }
 
+static void merge(void *bytes, size_t size) {
+    MPI_Allreduce(MPI_IN_PLACE, bytes, (int)size, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
+}
+
 static void divide(int part) {
     if (own_part != MPI_COMM_NULL)
         MPI_Comm_free(&own_part);
@@ -108,6 +112,7 @@ const Hosts *const hosts = &(const Hosts){
     .count_local_cores = count_local_cores,
     .minimum = minimum,
     .sum = sum,
+    .merge = merge,
     .divide = divide,
     .any_in_part = any_in_part,
     .broadcast = broadcast,

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/affinity.h"
 #include "base/memory.h"
 #include "base/span.h"
 #include "comm/transport.h"
@@ -203,6 +204,7 @@ static void transfer_in_background(Mpi *mpi, const Transfer *transfers, int coun
 
 static void *serve(void *context) {
     Mpi *mpi = context;
+    affinity_leave_place();
     pthread_mutex_lock(&mpi->lock);
     while (!mpi->closing) {
         if (mpi->finished == mpi->started) {

@@ -119,7 +119,8 @@ void balance_settle(Balance *balance) {
     backend_upload(comm->backend, balance->routing.slopes, balance->slopes);
 }
 
+// With a loss, they were measured when the step was settled.
 void balance_finish(Balance *balance) {
-    if (balance->loads)
+    if (balance->loads && !balance_has_loss(balance))
         measure_loads(balance);
 }

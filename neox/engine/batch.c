@@ -5,6 +5,24 @@
 #include "comm/job.h"
 #include "config/growth.h"
 
+// Only labels and padding mask enough tokens to matter.
+bool batch_lists_labelled(const Config *config) {
+    const DataConfig *data = &config->data;
+    bool masks_many = data->label_data_path || data->train_label_data_paths.count ||
+                      data->pack_impl != PACK_IMPL_PACKED;
+    return masks_many && config->parallel.context_parallel_size == 1 &&
+           !model_is_reward(&config->model);
+}
+
+// A micro-batch has at least one row.
+int64_t batch_bytes(const Config *config, int64_t rows) {
+    int64_t length = config->model.seq_length;
+    int64_t integers = 5 * length + (batch_lists_labelled(config) ? 3 * length + 1 : 0);
+    int64_t row =
+        sizeof(int64_t) + sizeof(SequenceTarget) + 3 * sizeof(float) + integers * sizeof(int32_t);
+    return rows * row + 3 * (length + 1) * (int64_t)sizeof(int32_t);
+}
+
 bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t eod, Error *error) {
     int64_t sides = model_sample_sequences(&config->model);
     *batch = (Batch){
@@ -21,12 +39,8 @@ bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t 
         .masks_eod = config->data.eod_mask_loss && config->model.train_impl == TRAIN_IMPL_NORMAL,
         .index = -1,
     };
-    int64_t tokens = batch->micro_batches * batch->samples * batch->length;
-    int64_t rows = batch_rows(batch);
-    int64_t bytes = batch->micro_batches * sizeof(int64_t) +
-                    rows * (sizeof(SequenceTarget) + 3 * sizeof(float)) +
-                    (8 * tokens + batch->micro_batches + 3 * (batch->length + 1)) * sizeof(int32_t);
-    batch->first_tokens = backend_allocate_staging(comm->backend, bytes, error);
+    int64_t rows = batch_rows(batch), tokens = rows * batch->length;
+    batch->first_tokens = backend_allocate_staging(comm->backend, batch_bytes(config, rows), error);
     if (!batch->first_tokens)
         return false;
     batch->targets = (SequenceTarget *)(batch->first_tokens + batch->micro_batches);
@@ -38,14 +52,15 @@ bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t 
     batch->document_starts = batch->labels + tokens;
     batch->position_ids = batch->document_starts + tokens;
     batch->token_mask = batch->position_ids + tokens;
-    int32_t *next = batch->token_mask + tokens;
-    batch->labelled = (Labelled){.labels = next,
-                                 .tokens = next + tokens,
-                                 .rows = next + 2 * tokens,
-                                 .counts = next + 3 * tokens};
-    batch->item.ids = batch->labelled.counts + batch->micro_batches;
+    batch->item.ids = batch->token_mask + tokens;
     batch->item.labels = batch->item.ids + batch->length + 1;
     batch->item.document_starts = batch->item.labels + batch->length + 1;
+    int32_t *next = batch->item.document_starts + batch->length + 1;
+    if (batch_lists_labelled(config))
+        batch->labelled = (Labelled){.labels = next,
+                                     .tokens = next + tokens,
+                                     .rows = next + 2 * tokens,
+                                     .counts = next + 3 * tokens};
     return true;
 }
 
@@ -110,7 +125,8 @@ void batch_trim(Batch *batch, int64_t length) {
     for (int64_t micro = 0; micro < batch->micro_batches; micro++) {
         batch->first_tokens[micro] =
             batch->tokens_before + batch_global_row(batch, micro * batch->samples) * length;
-        list_labelled(batch, micro);
+        if (batch->labelled.counts)
+            list_labelled(batch, micro);
     }
 }
 

@@ -29,7 +29,7 @@ typedef struct {
     int64_t counted;       // labels that are not masked
     int64_t filled;        // rows that are not padding alone
     int64_t longest;       // of the rows, up to their last label
-    Labelled labelled;
+    Labelled labelled;     // {0} unless batch_lists_labelled
 
     // For each row, where the objective judges whole sequences.
     float *preferences, *references; // as in Sample
@@ -40,6 +40,12 @@ typedef struct {
     int64_t index; // which of the split's batches it holds, or -1
     Sample item;   // one sample, as the loader gives it
 } Batch;
+
+// Whether the output layer may run on the labelled tokens alone.
+bool batch_lists_labelled(const Config *config);
+
+// The staging memory of a batch of so many rows.
+int64_t batch_bytes(const Config *config, int64_t rows);
 
 // The config must outlive it.
 bool batch_create(Batch *batch, const Config *config, const Comm *comm, int32_t eod, Error *error);

@@ -68,22 +68,18 @@ static void add_up_sums(const Engine *engine) {
     comm_run(engine->comm, (Collective){ALL_REDUCE, GROUP_WORLD, engine->sums});
 }
 
-// Collective: the micro-batches' losses, added as they come in the global batch. One rank speaks
-// for each, so a sum of their bits is exact.
+// Collective: the micro-batches' losses, added as they come in the global batch.
 static double ordered_loss_sum(const Engine *engine) {
     Group group = engine->comm->groups[GROUP_DATA_CONTEXT],
           stage = engine->comm->groups[GROUP_PIPELINE];
     int own = engine->executor.shape.micro_batches, count = own * group.size;
-    int64_t *bits = memory_new(count, sizeof *bits);
+    double *losses = memory_new(count, sizeof *losses), sum = 0;
     for (int i = 0; counts_loss(engine) && stage.rank == stage.size - 1 && i < own; i++)
-        memcpy(&bits[i * group.size + group.rank], &engine->executor.losses[i], sizeof *bits);
-    job_sum(bits, count);
-    double sum = 0, loss;
-    for (int i = 0; i < count; i++) {
-        memcpy(&loss, &bits[i], sizeof loss);
-        sum += loss;
-    }
-    free(bits);
+        losses[i * group.size + group.rank] = engine->executor.losses[i];
+    job_merge(losses, count * sizeof *losses);
+    for (int i = 0; i < count; i++)
+        sum += losses[i];
+    free(losses);
     return sum;
 }
 
@@ -114,13 +110,9 @@ static void update_weights(const void *engine) {
     engine_update((Engine *)engine);
 }
 
-// Only labels and padding mask enough tokens to matter. A recorded pass cannot vary in size.
+// A recorded pass cannot vary in size.
 static bool skips_masked(const Config *config, const Backend *backend) {
-    const DataConfig *data = &config->data;
-    bool masks_many = data->label_data_path || data->train_label_data_paths.count ||
-                      data->pack_impl != PACK_IMPL_PACKED;
-    return masks_many && config->parallel.context_parallel_size == 1 &&
-           !model_is_reward(&config->model) && !(backend->is_gpu && config->hardware.cuda_graphs);
+    return batch_lists_labelled(config) && !(backend->is_gpu && config->hardware.cuda_graphs);
 }
 
 static ModelSettings settings_for(const Config *config, const Comm *comm, DType precision) {
@@ -156,9 +148,8 @@ static void assemble(Engine *engine, const Config *config, ModelSettings setting
                            .zero_bubble = !settings.forward_only && config->parallel.zero_bubble,
                            .overlapped = comm_overlaps_transfers(comm),
                            .eager = comm_overlaps_transfers(comm) && !comm->backend->is_gpu};
-    executor_create(&engine->executor, &engine->zero, comm, shape);
-    engine->executor.objective = &engine->objective;
-    engine->executor.balance = &engine->balance;
+    executor_create(&engine->executor, comm, shape, &engine->zero, &engine->objective,
+                    &engine->balance);
     settings.shards = &engine->shards;
     settings.defers_weights = schedule_defers_weights(shape, pipeline.rank);
     engine->model = model_create(settings, engine->executor.slot_counts);

@@ -15,8 +15,14 @@ static void make_schedules(Executor *executor) {
     }
 }
 
-void executor_create(Executor *executor, ZeroState *zero, const Comm *comm, PipelineShape shape) {
-    *executor = (Executor){zero, comm, shape, .slot_counts = memory_new(shape.chunks, sizeof(int))};
+void executor_create(Executor *executor, const Comm *comm, PipelineShape shape, ZeroState *zero,
+                     const Objective *objective, Balance *balance) {
+    *executor = (Executor){.zero = zero,
+                           .comm = comm,
+                           .shape = shape,
+                           .slot_counts = memory_new(shape.chunks, sizeof(int)),
+                           .objective = objective,
+                           .balance = balance};
     make_schedules(executor);
     for (int i = 0; i < shape.chunks; i++)
         executor->slot_counts[i] = (int)max_i64(executor->schedules[0].slots[i],
@@ -82,7 +88,7 @@ static void run_pass(Executor *executor, const Instruction *instruction, bool tr
                                  : model->settings.samples * model->length,
                  .objective = objective_run,
                  .context = executor->objective};
-    if (training && executor->balance)
+    if (training)
         pass.routing = executor->balance->routing;
     *work = (Work){executor, pass, kind, still_in_place, final};
     timings_enter(executor->comm->backend,
@@ -166,10 +172,6 @@ static bool gives_up(const Executor *executor, const Instruction *instruction) {
            instruction->chunk == 0 && comm_any_in_stage(executor->comm, executor->asks_to_stop());
 }
 
-static bool balances(const Executor *executor) {
-    return executor->balance && balance_has_loss(executor->balance);
-}
-
 // With what the objective, if it runs in this pass, takes from the host and gives to it.
 static void run_instruction(Executor *executor, const Instruction *instruction, bool training,
                             bool still_in_place, const Batch *batch) {
@@ -210,7 +212,7 @@ static bool follow(Executor *executor, const Schedule *schedule, const Batch *ba
             upload_micro_batch(executor->zero->model, slot, batch, instruction->micro_batch);
         if (instruction->kind != INSTRUCTION_WEIGHT_GRADIENTS)
             comm_wait(executor->comm, executor->transfers[instruction->chunk][instruction->slot]);
-        if (instruction->kind == INSTRUCTION_BACKWARD && balances(executor))
+        if (instruction->kind == INSTRUCTION_BACKWARD && balance_has_loss(executor->balance))
             balance_settle(executor->balance);
         run_instruction(executor, instruction, training, slot == last_run, batch);
         last_run = slot;
@@ -231,7 +233,7 @@ bool executor_run(Executor *executor, const Batch *batch, bool training) {
         executor->shape.micro_batches = (int)batch->micro_batches;
         make_schedules(executor);
     }
-    if (training && balances(executor) &&
+    if (training && balance_has_loss(executor->balance) &&
         (batch->micro_batches > 1 || executor->shape.stages > 1)) {
         if (!follow(executor, &executor->schedules[0], batch, true))
             return false;

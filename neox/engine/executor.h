@@ -28,20 +28,24 @@ struct Executor {
     ZeroState *zero;
     const Comm *comm;
     PipelineShape shape;
-    Schedule schedules[2];      // evaluation's, then training's
-    int *slot_counts;           // for each chunk, enough for both
-    Ticket **transfers;         // by chunk and slot: the last that read or wrote its tensors
-    const Objective *objective; // the caller sets this
-    Balance *balance;           // and this, to train
-    double *losses; // and this, to have each micro-batch's loss_sum apart; staging memory
-    bool (*asks_to_stop)(void);              // and this, on every rank or none
-    bool without_adapters;                   // for evaluation
+    Schedule schedules[2]; // evaluation's, then training's
+    int *slot_counts;      // for each chunk, enough for both
+    Ticket **transfers;    // by chunk and slot: the last that read or wrote its tensors
+    const Objective *objective;
+    Balance *balance;
+
+    // The caller may set these.
+    double *losses;             // staging memory, to have each micro-batch's loss_sum apart
+    bool (*asks_to_stop)(void); // on every rank or none
+    bool without_adapters;      // for evaluation
+
     Work work[MAX_PASS_LENGTHS][PASS_KINDS]; // at fixed addresses, for backend_repeat
 };
 
-// The ZeRO state need not exist until the first run, but it must by then, and must stay where it
-// is. If the shape is that of training, the executor can evaluate too.
-void executor_create(Executor *executor, ZeroState *zero, const Comm *comm, PipelineShape shape);
+// The ZeRO state and the balance need not be ready until the first run, and all must stay where
+// they are. If the shape is that of training, the executor can evaluate too.
+void executor_create(Executor *executor, const Comm *comm, PipelineShape shape, ZeroState *zero,
+                     const Objective *objective, Balance *balance);
 void executor_free(Executor *executor);
 
 // Batches are trimmed to a multiple of this, or not at all.

@@ -18,7 +18,7 @@ enum {
 };
 
 static const Comm *comm_of(const Norms *norms) {
-    return norms->optimizer->zero->model->settings.comm;
+    return zero_comm(norms->optimizer->zero);
 }
 
 static int64_t index_of(const Norms *norms, int what, int64_t row) {
@@ -155,9 +155,10 @@ static void add_state_squares(const Norms *norms, const Share *share, StateKind 
         add_squares(norms, kind, share->row, state);
         return;
     }
-    Tensor room = optimizer->pieces[kind];
-    for (int64_t done = 0; done < state.columns; done += room.columns) {
-        Tensor piece = tensor_view(room, 0, 1, min_i64(room.columns, state.columns - done));
+    Tensor workspace = optimizer->pieces[kind];
+    for (int64_t done = 0; done < state.columns; done += workspace.columns) {
+        Tensor piece =
+            tensor_view(workspace, 0, 1, min_i64(workspace.columns, state.columns - done));
         backend_upload(comm_of(norms)->backend, piece, (const float *)state.address + done);
         add_squares(norms, kind, share->row, piece);
     }

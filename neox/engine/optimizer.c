@@ -31,7 +31,7 @@ struct ShardState {
 };
 
 static Backend *backend_of(const Optimizer *optimizer) {
-    return optimizer->zero->model->settings.comm->backend;
+    return zero_comm(optimizer->zero)->backend;
 }
 
 static bool has_master_weights(const Optimizer *optimizer) {

@@ -203,10 +203,9 @@ int64_t forecast_overhead(const Config *config, bool is_gpu) {
     bool alone = config->parallel.global_num_gpus == 1;
     if (is_gpu)
         return (int64_t)GPU_OVERHEAD + (alone ? 0 : NCCL_OVERHEAD);
-    int64_t samples = config->training.train_batch_size * model_sample_sequences(&config->model) /
-                      parallel_replicas(&config->parallel);
-    int64_t batch_bytes = 7 * samples * config->model.seq_length * (int64_t)sizeof(int32_t);
-    return CPU_OVERHEAD + (alone ? 0 : MPI_OVERHEAD) + 2 * batch_bytes;
+    int64_t rows = config->training.train_batch_size * model_sample_sequences(&config->model) /
+                   parallel_replicas(&config->parallel);
+    return CPU_OVERHEAD + (alone ? 0 : MPI_OVERHEAD) + 2 * batch_bytes(config, rows);
 }
 
 // It stops if it finds that the run would release its live weights.

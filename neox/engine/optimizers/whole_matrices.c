@@ -27,10 +27,6 @@ typedef struct {
     Group tensor;
 } Round;
 
-static const Comm *comm_of(const WholeMatrices *matrices) {
-    return matrices->zero->model->settings.comm;
-}
-
 static Holders holders_of(const Comm *comm, const ZeroBucket *bucket) {
     Group sharers = comm->groups[bucket->sharers], replicas = comm->groups[bucket->replicas];
     if (bucket->stage > 0 || sharers.size == 1)
@@ -81,7 +77,7 @@ static int64_t rows_of(const Parameter *parameter, int part) {
 }
 
 void whole_matrices_place(WholeMatrices *matrices, MemoryPlan *plan) {
-    const Comm *comm = comm_of(matrices);
+    const Comm *comm = zero_comm(matrices->zero);
     int64_t slice = 0, whole = 0, matrix = 0, ranks = comm->groups[GROUP_TENSOR].size;
     for (const Job *job = matrices->jobs; job < matrices->jobs + matrices->job_count; job++) {
         const Parameter *parameter = job->shard->parameter;
@@ -144,8 +140,8 @@ typedef struct {
     int count;
 } Transfers;
 
-static Transfers transfers_create(int most) {
-    return (Transfers){memory_new(most, sizeof(Transfer))};
+static Transfers transfers_create(int capacity) {
+    return (Transfers){memory_new(capacity, sizeof(Transfer))};
 }
 
 static void add(Transfers *transfers, bool is_send, int peer, Tensor tensor) {
@@ -201,7 +197,7 @@ static void move_slices(const Round *round, bool inwards) {
 }
 
 // From the ranks that have the results to the others that keep the same pieces.
-static void spread_pieces(const Round *round) {
+static void broadcast_pieces(const Round *round) {
     Group copies = round->holders.copies;
     if (copies.size == 1)
         return;
@@ -267,7 +263,7 @@ static void transform_job(const Round *round, int job, MatrixFunction *function,
 
 // As many of the jobs from `first` on as their holders can take at once.
 static Round round_from(const WholeMatrices *matrices, int64_t first) {
-    const Comm *comm = comm_of(matrices);
+    const Comm *comm = zero_comm(matrices->zero);
     const Job *jobs = matrices->jobs + first;
     Round round = {
         matrices, comm, jobs, 0, holders_of(comm, jobs->bucket), comm->groups[GROUP_TENSOR]};
@@ -289,7 +285,7 @@ void whole_matrices_transform(const WholeMatrices *matrices, MatrixFunction *fun
                 transform_job(&round, i, function, config);
         move_slices(&round, false);
         move_pieces(&round, false);
-        spread_pieces(&round);
+        broadcast_pieces(&round);
         first += round.count;
     }
 }

@@ -6,17 +6,14 @@
 #include "base/memory.h"
 #include "comm/job.h"
 
-// One rank speaks for each sequence, so a sum of their bits is exact.
 void sequences_gather(const Batch *batch, const Comm *comm, const float *own, float *all) {
     Group pipeline = comm->groups[GROUP_PIPELINE];
     bool speaks = comm_leads_stage(comm) && pipeline.rank == pipeline.size - 1;
-    int64_t count = batch_global_rows(batch), *bits = memory_new((size_t)count, sizeof *bits);
+    size_t bytes = (size_t)batch_global_rows(batch) * sizeof *all;
+    memset(all, 0, bytes);
     for (int64_t row = 0; speaks && row < batch_rows(batch); row++)
-        memcpy(&bits[batch_global_row(batch, row)], &own[row], sizeof *own);
-    job_sum(bits, (int)count);
-    for (int64_t i = 0; i < count; i++)
-        memcpy(&all[i], &bits[i], sizeof *all);
-    free(bits);
+        all[batch_global_row(batch, row)] = own[row];
+    job_merge(all, bytes);
 }
 
 void sequences_trim(Batch *batch, const Engine *engine) {
