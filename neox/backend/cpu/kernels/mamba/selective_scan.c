@@ -10,6 +10,7 @@ enum {
     MAX_BAND = 64,
     BAND_VECTORS = MAX_BAND / LANES,
     GROUP = 4, // states that run together; those that fill up the last stay at zero
+    ROWS_AHEAD = 6,
 };
 
 // One vector of channels at one token.
@@ -117,12 +118,32 @@ ALWAYS_INLINE Curve gate_at(const SelectiveScan *op, int64_t row, int64_t i, int
     return silu(load_some(row_of(op->gate.value, row) + scan_gate_column(op) + i, left));
 }
 
+ALWAYS_INLINE void prefetch_line(const float *line, bool is_due) {
+    if (is_due)
+        __builtin_prefetch(line);
+    else
+        __builtin_prefetch(line, 0, 2);
+}
+
+// Into the nearest cache if they are due, and otherwise into the second.
+ALWAYS_INLINE void prefetch_inputs(const SelectiveScan *op, int64_t row, int64_t i,
+                                   bool is_backward, bool are_due) {
+    if (row < 0 || row >= op->input.value.rows)
+        return;
+    prefetch_line(row_of(op->input.value, row) + i, are_due);
+    prefetch_line(row_of(op->step.value, row) + i, are_due);
+    prefetch_line(row_of(op->gate.value, row) + scan_gate_column(op) + i, are_due);
+    if (is_backward)
+        prefetch_line(row_of(op->output.gradient, row) + i, are_due);
+}
+
 ALWAYS_INLINE void unpack(const Band *band, Range rows, bool is_backward) {
     const SelectiveScan *op = &band->op;
     for (int64_t row = rows.first, t = 0; row < rows.end; row++, t++) {
         unpack_selection(band, row, t);
         EACH_VECTOR(band) {
             Token *token = &band->work->tokens[v][t];
+            prefetch_inputs(op, row + ROWS_AHEAD, i, is_backward, true);
             Vector input = load_some(row_of(op->input.value, row) + i, left);
             Curve step = softplus(load_some(row_of(op->step.value, row) + i, left) +
                                   load_some(floats(op->step_bias.value) + i, left));
@@ -140,7 +161,7 @@ ALWAYS_INLINE void unpack(const Band *band, Range rows, bool is_backward) {
 }
 
 // A band's rows lie too far apart for the processor to foresee. So each group asks for its share of
-// the next chunk's inputs, and of this chunk's results, before it computes.
+// the next chunk's inputs and checkpoint, and of this chunk's results, before it computes.
 ALWAYS_INLINE void prefetch(const Band *band, Range rows, int64_t group, int64_t i,
                             bool is_backward) {
     const SelectiveScan *op = &band->op;
@@ -149,15 +170,13 @@ ALWAYS_INLINE void prefetch(const Band *band, Range rows, int64_t group, int64_t
                            2);
         if (is_backward)
             __builtin_prefetch(row_of(op->gate.gradient, row) + scan_gate_column(op) + i, 1, 2);
-        int64_t next = is_backward ? row - SCAN_CHUNK : row + SCAN_CHUNK;
-        if (next < 0 || next >= op->input.value.rows)
-            continue;
-        __builtin_prefetch(row_of(op->input.value, next) + i, 0, 2);
-        __builtin_prefetch(row_of(op->step.value, next) + i, 0, 2);
-        __builtin_prefetch(row_of(op->gate.value, next) + scan_gate_column(op) + i, 0, 2);
-        if (is_backward)
-            __builtin_prefetch(row_of(op->output.gradient, next) + i, 0, 2);
+        prefetch_inputs(op, is_backward ? row - SCAN_CHUNK : row + SCAN_CHUNK, i, is_backward,
+                        false);
     }
+    for (int64_t n = 0; is_backward && rows.first > 0 && n < GROUP; n++)
+        prefetch_line(
+            row_of(op->checkpoints, scan_checkpoint(op, rows.first - 1) + group * GROUP + n) + i,
+            false);
 }
 
 // Takes a group's states through a chunk. Backward, it also leaves what `retreat` needs.
