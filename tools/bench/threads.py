@@ -3,15 +3,17 @@
 The work is cut as for that many threads, but runs on one. Each task is timed, and each parallel
 region is played out by list scheduling; what runs between regions counts in full. That shows
 whether the tasks are many and even enough. It cannot show what real threads share: the memory's
-bandwidth, the last cache, and the processor's power.
+bandwidth, the last cache, and the processor's power. A task's time is its median over the rounds,
+which all do the same work, so interruptions do not count either.
 """
 
+import heapq
 import json
 import os
 import statistics
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from experts import LLAMA, models
@@ -43,38 +45,45 @@ MODELS: list[tuple[Workload, dict[str, object]]] = [
 
 @dataclass(frozen=True)
 class Cost:
-    work: float  # seconds, of the tasks and what lies between them
-    elapsed: float  # seconds, on all the threads
-    regions: float
-    tasks: float
+    work: float = 0  # seconds, of the tasks and what lies between them
+    elapsed: float = 0  # seconds, on all the threads
+    regions: int = 0  # that have several tasks
+    tasks: int = 0  # of those
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
 
+Region = tuple[str, list[float]]  # an operation, and its tasks' seconds; serial work is one task
 Step = dict[str, Cost]  # by operation
 
 
-def simulate(command: list[str], threads: int, folder: Path) -> tuple[list[Step], list[float]]:
-    """The steps after the first, and every step's loss."""
+def record(command: list[str], threads: int, folder: Path) -> tuple[list[Region], list[float]]:
+    """The last step, and every step's loss."""
     os.environ["SIMULATED_THREADS"] = str(threads)
     run_for_peak_memory(command, folder / "log")
-    lines = [line.partition("simulated {") for line in (folder / "log").read_text().splitlines()]
-    steps = [json.loads("{" + rest) for _, found, rest in lines if found]
-    costs = [{name: Cost(*row) for name, row in step.items()} for step in steps[1:]]
-    return costs, [line["loss"] for line in read_metrics(folder)]
+    line = (folder / "log").read_text().rpartition("simulated [")[2].splitlines()[0]
+    return json.loads("[" + line), [line["loss"] for line in read_metrics(folder)]
 
 
-def median_step(steps: list[Step]) -> Step:
-    """Operation by operation, so that one interruption does not count as a slow task."""
+def play_region(tasks: list[float], threads: int) -> Cost:
+    """As run_tasks does: a task for each thread, and then the next for whichever is free first."""
+    if len(tasks) == 1 or threads == 1:
+        return Cost(sum(tasks), sum(tasks))
+    free_at, counter_free_at = sorted(tasks[:threads]), 0.0
+    for seconds in tasks[threads:]:
+        counter_free_at = max(counter_free_at, free_at[0]) + CLAIM_SECONDS
+        heapq.heapreplace(free_at, counter_free_at + seconds)
+    return Cost(sum(tasks), max(free_at) + REGION_SECONDS, 1, len(tasks))
 
-    def median(name: str, field: str) -> float:
-        return float(statistics.median(getattr(step[name], field) for step in steps))
 
-    fields = Cost.__dataclass_fields__
-    return {name: Cost(*(median(name, field) for field in fields)) for name in steps[0]}
-
-
-def total(step: Step) -> Cost:
-    fields = Cost.__dataclass_fields__
-    return Cost(*(sum(getattr(cost, field) for cost in step.values()) for field in fields))
+def play(rounds: list[list[Region]], threads: int) -> Step:
+    step: Step = {}
+    for same in zip(*rounds, strict=True):
+        times = zip(*(tasks for _, tasks in same), strict=True)
+        cost = play_region([statistics.median(task) for task in times], threads)
+        step[same[0][0]] = step.get(same[0][0], Cost()) + cost
+    return step
 
 
 def print_table(many: Step, one: Step, threads: int) -> None:
@@ -83,47 +92,46 @@ def print_table(many: Step, one: Step, threads: int) -> None:
         f"{'share':>7}{'efficiency against':>22}\n{'':42}{'ms':>10}{'ms':>9}{'ms':>12}"
         f"{'':7}{'the tasks':>12}{'1 thread':>10}"
     )
-    whole = total(many)
+    whole = sum(many.values(), Cost())
     rows = [(name, cost, one[name]) for name, cost in many.items()]
     rows.sort(key=lambda row: -row[1].elapsed)
-    for name, cost, alone in [*rows, ("the step", whole, total(one))]:
+    for name, cost, alone in [*rows, ("the step", whole, sum(one.values(), Cost()))]:
         spent = threads * cost.elapsed
         print(
             f"{name:26}{cost.regions:8.0f}{cost.tasks:8.0f}{1e3 * alone.work:10.2f}"
             f"{1e3 * cost.work:9.2f}{1e3 * cost.elapsed:12.3f}{cost.elapsed / whole.elapsed:7.1%}"
             f"{cost.work / spent:12.0%}{alone.work / spent:10.0%}"
         )
+    share = whole.regions * REGION_SECONDS / whole.elapsed
+    print(f"The assumed cost of the regions is {share:.0%} of that step.")
 
 
 def compare(command: list[str], threads: int, folder: Path, rounds: int) -> None:
     """Against a run that is cut for one thread, in turns, which charges for the finer cuts."""
-    many: list[Step] = []
-    one: list[Step] = []
+    many, one = [], []
     for _ in range(rounds):
-        steps, losses = simulate(command, threads, folder)
-        steps_alone, losses_alone = simulate(command, 1, folder)
+        regions, losses = record(command, threads, folder)
+        regions_alone, losses_alone = record(command, 1, folder)
         if losses != losses_alone:
             sys.exit(f"the losses depend on the threads: {losses} against {losses_alone}")
-        many += steps
-        one += steps_alone
-    print_table(median_step(many), median_step(one), threads)
+        many.append(regions)
+        one.append(regions_alone)
+    print_table(play(many, threads), play(one, 1), threads)
 
 
 def main() -> None:
-    parser = bench_parser(__doc__, rounds=3)
+    parser = bench_parser(__doc__, rounds=5)
     parser.add_argument("--only", choices=[workload.name for workload, _ in MODELS])
     parser.add_argument("--threads", type=int, default=64)
-    parser.add_argument("--steps", type=int, default=2, help="timed in each round")
+    parser.add_argument("--steps", type=int, default=1, help="to warm up, before the timed one")
     parser.add_argument("--keys", type=json.loads, default={}, help="more of the config, as JSON")
     arguments = parser.parse_args()
 
     os.environ["OMP_NUM_THREADS"] = "1"
-    os.environ["SIMULATED_REGION_SECONDS"] = str(REGION_SECONDS)
-    os.environ["SIMULATED_CLAIM_SECONDS"] = str(CLAIM_SECONDS)
     print(
         f"A SIMULATION of {arguments.threads} threads, from tasks timed on one. It assumes "
         f"{1e6 * REGION_SECONDS:g} us for each parallel region,\n{1e6 * CLAIM_SECONDS:g} us at the "
-        "shared counter for each task, and no limit to the memory's bandwidth."
+        "shared counter for each later task, and no limit to the memory's bandwidth."
     )
     neox = arguments.build / "simulated_threads"
     with tempfile.TemporaryDirectory() as name:
@@ -133,10 +141,10 @@ def main() -> None:
                 continue
             print(
                 f"\n{workload.name}, {workload.layers} blocks of width {workload.width}, "
-                f"batch {workload.batch} x {workload.length}",
+                f"batch {workload.batch} x {workload.length} {arguments.keys or ''}",
                 flush=True,
             )
-            short = replace(workload, warmup_steps=1, timed_steps=arguments.steps)
+            short = replace(workload, warmup_steps=arguments.steps, timed_steps=1)
             config = write_config(short, Path(name), keys | arguments.keys)
             command = [str(neox), "train", str(config)]
             compare(command, arguments.threads, Path(name), arguments.rounds)
