@@ -86,6 +86,12 @@ static void print_layout(const Engine *engine) {
         text_printf(&line, " (offload was asked for, but a CPU's state is in host memory anyway)");
     log_info("  layout     %s", line.data);
     text_free(&line);
+    const ZeroState *zero = &engine->zero;
+    if (zero->has_live_weights || zero->has_live_gradients)
+        log_info("             the whole %s%s%s stay live from one micro-batch to the next",
+                 zero->has_live_weights ? "weights" : "",
+                 zero->has_live_weights && zero->has_live_gradients ? " and " : "",
+                 zero->has_live_gradients ? "gradients" : "");
     if (engine->zero.is_ordered)
         log_info(
             "             the same bits on any data and pipeline ranks, at micro-batch %" PRId64

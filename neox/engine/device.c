@@ -1,8 +1,10 @@
 #include "engine/device.h"
 
+#include <omp.h>
 #include <stdlib.h>
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/placement.h"
 #include "backend/cuda/cuda.h"
 #include "base/log.h"
 #include "comm/job.h"
@@ -34,17 +36,30 @@ static Backend *open_gpu(const Config *config, Error *error) {
                                error);
 }
 
+// Placed only once, since a second time would share out the rank's own share.
+static Backend *open_cpu(Error *error) {
+    static bool is_placed;
+    if (!is_placed) {
+        Topology topology = topology_read();
+        bool shares = !job()->is_bound;
+        placement_apply(&topology, shares ? job()->local_rank : 0, shares ? job()->local_size : 1,
+                        omp_get_max_threads());
+    }
+    is_placed = true;
+    return cpu_backend_create(NULL, error);
+}
+
 // A GPU that is there but cannot be used is an error even under `auto`: its owner would not want
 // a run that is a thousand times slower.
 Backend *device_open(const Config *config, Error *error) {
     const HardwareConfig *hardware = &config->hardware;
     if (hardware->device == DEVICE_CHOICE_CPU)
-        return cpu_backend_create(NULL, error);
+        return open_cpu(error);
     if (cuda_find_device(error))
         return open_gpu(config, error);
     if (hardware->device == DEVICE_CHOICE_AUTO) {
         log_notice("running on the CPU, because %s", error->message);
-        return cpu_backend_create(NULL, error);
+        return open_cpu(error);
     }
     error_set(error, ERROR_INPUT, "%s: device is cuda, but %s; device: cpu runs without a GPU",
               config_where(config, "device"), error->message);

@@ -13,6 +13,11 @@
 #include "base/text.h"
 
 extern const Operations operations_avx512, operations_avx2, operations_portable;
+#ifdef NEOX_QUICK_BUILD // which links one set alone: the address of any other is NULL
+#pragma weak operations_avx512
+#pragma weak operations_avx2
+#pragma weak operations_portable
+#endif
 
 typedef struct {
     const char *name;
@@ -30,7 +35,7 @@ static InstructionSet supported_set(int index) {
         {"portable", &operations_portable, true},
     };
     for (size_t i = 0; i < COUNT_OF(sets); i++)
-        if (sets[i].supported && index-- == 0)
+        if (sets[i].operations && sets[i].supported && index-- == 0)
             return sets[i];
     return (InstructionSet){0};
 }
