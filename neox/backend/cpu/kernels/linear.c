@@ -37,9 +37,9 @@ static List list_open(Backend *backend, const Linear *operation, int64_t most_it
 static void list_add(List *list, Item item, double share) {
     if (list->backend->dry_run)
         return;
-    int threads = ((const CpuBackend *)list->backend)->threads;
+    int64_t threads = matmul_threads(list->backend);
     item.whole.bf16 = bf16_matmuls_of(list->backend);
-    item.parts = parts_cut(&item.whole, (int64_t)(threads * share), threads == 1);
+    item.parts = parts_cut(&item.whole.matmul, (int64_t)((double)threads * share), threads == 1);
     item.first_rectangle = list->rectangles;
     list->items[list->count++] = item;
     list->rectangles += item.parts.down * item.parts.across;
@@ -106,11 +106,10 @@ static void multiply_part(const Item *item, Range rows, Range columns, Range ste
     float *unpacked = workspace + LARGE_WORKSPACE_FLOATS;
     matmul->result = corner(matmul->result, rows.first, columns.first);
     matmul->left = corner(matmul->left, rows.first, steps.first);
-    matmul->right = !tensor_present(item->packed_weight)
-                        ? corner(matmul->right, steps.first, columns.first)
-                    : item->is_forward
-                        ? transposed(unpack(item->packed_weight, columns, steps, unpacked))
-                        : unpack(item->packed_weight, steps, columns, unpacked);
+    matmul->right =
+        !tensor_present(item->packed_weight) ? corner(matmul->right, steps.first, columns.first)
+        : item->is_forward ? transposed(unpack(item->packed_weight, columns, steps, unpacked))
+                           : unpack(item->packed_weight, steps, columns, unpacked);
     matmul->rows = rows.count;
     matmul->columns = columns.count;
     matmul->depth = steps.count;
@@ -168,7 +167,8 @@ static void list_task(const void *context, int64_t task, int thread) {
 }
 
 static void list_run(const List *list) {
-    int64_t bias_tasks = list->biased ? divide_up(list->biased->weight.value.rows, BIAS_COLUMNS) : 0;
+    int64_t bias_tasks =
+        list->biased ? divide_up(list->biased->weight.value.rows, BIAS_COLUMNS) : 0;
     run_tasks(list->backend, list->rounds * list->rectangles + bias_tasks, list_task, list);
 }
 

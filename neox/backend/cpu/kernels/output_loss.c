@@ -34,15 +34,16 @@ typedef struct {
     const OutputLoss *operation;
     Bf16Matmuls *bf16;
     int64_t vocabulary, hidden, slabs;
+    int64_t span;  // of tokens, for a task of the first sweep: fewer if there are many threads
+    int64_t bands; // of the vocabulary, for the second sweep
     bool with_gradients;
     int ranks;
     Range tokens;
-    int64_t lanes; // tokens.count, rounded up to whole vectors
 
     Scratch scratch;
     Softmax *softmax;
     float *summaries;       // as in VocabularySplit
-    float *packed_input;    // for the logits
+    float *packed_input;    // for the logits, span after span
     float *scaled_input;    // [PIECE, hidden]
     float *exponentials;    // [vocabulary, STRIDE]: times the cap's slope, and 0 at the label
     float *input_gradients; // [slabs, PIECE, hidden], not yet scaled
@@ -71,10 +72,6 @@ static float *own_summary(const Piece *piece, int64_t token) {
     return summary_of(piece, piece->operation->split.rank, token);
 }
 
-static Range ids_of(const Piece *piece, int64_t slab) {
-    return share_of(piece->vocabulary, LARGE_STRIP, slab, piece->slabs);
-}
-
 static Matrix exponentials_from(const Piece *piece, int64_t id) {
     return row_major(piece->exponentials + id * STRIDE, STRIDE);
 }
@@ -83,14 +80,18 @@ static float *input_gradient_of(const Piece *piece, int64_t slab, int64_t token)
     return piece->input_gradients + (slab * PIECE + token) * piece->hidden;
 }
 
-static LargeMatmul for_logits(const Piece *piece, Range ids) {
-    Matmul matmul = {.result = exponentials_from(piece, ids.first),
+static float *packed_input_of(const Piece *piece, Range tokens) {
+    return piece->packed_input + prepacked_floats(piece->hidden, tokens.first);
+}
+
+static LargeMatmul for_logits(const Piece *piece, Range ids, Range tokens) {
+    Matmul matmul = {.result = corner(exponentials_from(piece, ids.first), 0, tokens.first),
                      .left = corner(matrix_of(piece->operation->weight.value), ids.first, 0),
-                     .right = transposed(row_major(input_of(piece, 0), piece->hidden)),
+                     .right = transposed(row_major(input_of(piece, tokens.first), piece->hidden)),
                      .rows = ids.count,
-                     .columns = piece->tokens.count,
+                     .columns = tokens.count,
                      .depth = piece->hidden};
-    return (LargeMatmul){matmul, piece->bf16, piece->packed_input};
+    return (LargeMatmul){matmul, piece->bf16, packed_input_of(piece, tokens)};
 }
 
 // The label's logit falls short of the peak by less than the loss. If this rank has no label, any
@@ -106,10 +107,11 @@ static float guess_peak(const Piece *piece, int64_t token) {
 static void prepare(const void *context, int64_t task, int thread) {
     (void)thread;
     const Piece *piece = context;
-    int64_t panels = divide_up(piece->lanes, PANEL);
+    int64_t panels = divide_up(piece->tokens.count, PANEL);
     if (task < panels) {
-        LargeMatmul matmul = for_logits(piece, (Range){0});
-        prepack_panel(&matmul, task, piece->packed_input);
+        Range span = range_of(task * PANEL / piece->span, piece->span, piece->tokens.count);
+        LargeMatmul matmul = for_logits(piece, (Range){0}, span);
+        prepack_panel(&matmul, task - span.first / PANEL, packed_input_of(piece, span));
         return;
     }
     Range tokens = range_of(task - panels, LANES, piece->tokens.count);
@@ -120,14 +122,14 @@ static void prepare(const void *context, int64_t task, int thread) {
     }
 }
 
-static void finish_logits(const Piece *piece, Range ids) {
+// Lanes past the last token are given a value too.
+static void finish_logits(const Piece *piece, Range ids, Range tokens) {
     const float *bias = floats(piece->operation->bias.value);
     float cap = piece->operation->softcap;
-    int64_t count = piece->tokens.count;
-    for (int64_t id = ids.first; (bias || cap > 0 || count < piece->lanes) && id < ids.end; id++) {
+    for (int64_t id = ids.first; (bias || cap > 0 || tokens.end % LANES) && id < ids.end; id++) {
         float *logits = exponentials_from(piece, id).data;
-        for (int64_t i = 0; i < count; i += LANES) {
-            Vector logit = load_some(logits + i, count - i) + (bias ? bias[id] : 0);
+        for (int64_t i = tokens.first; i < tokens.end; i += LANES) {
+            Vector logit = load_some(logits + i, tokens.end - i) + (bias ? bias[id] : 0);
             store(logits + i, cap > 0 ? softcap_lanes(logit, cap) : logit);
         }
     }
@@ -159,19 +161,19 @@ ALWAYS_INLINE void exponentiate(const Piece *piece, int64_t slab, Range ids, int
     }
 }
 
-static void exponentiate_tile(const Piece *piece, int64_t slab, Range ids) {
+static void exponentiate_tile(const Piece *piece, int64_t slab, Range ids, Range tokens) {
     float cap = piece->operation->softcap;
-    int64_t labelled[PIECE], count = 0, first = 0;
-    for (int64_t token = 0; token < piece->tokens.count; token++) {
+    int64_t labelled[PIECE], count = 0, first = tokens.first;
+    for (int64_t token = tokens.first; token < tokens.end; token++) {
         int64_t id = label_among(piece, token, ids);
         if (id >= 0) {
             own_summary(piece, token)[1] = exponentials_from(piece, id).data[token];
             labelled[count++] = token;
         }
     }
-    for (; cap == 0 && first + PANEL <= piece->lanes; first += PANEL)
+    for (; cap == 0 && first + PANEL <= tokens.end; first += PANEL)
         exponentiate(piece, slab, ids, first, TILE_VECTORS, 0);
-    for (; first < piece->lanes; first += LANES)
+    for (; first < tokens.end; first += LANES)
         exponentiate(piece, slab, ids, first, 1, cap);
     for (int64_t i = 0; i < count; i++) {
         int64_t token = labelled[i];
@@ -181,30 +183,33 @@ static void exponentiate_tile(const Piece *piece, int64_t slab, Range ids) {
     }
 }
 
-static void sweep_forward(const void *context, int64_t slab, int thread) {
+static void sweep_forward(const void *context, int64_t task, int thread) {
     const Piece *piece = context;
     float *workspace = thread_workspace(piece->scratch, thread);
-    for (int64_t i = 0; i < piece->lanes; i += LANES) {
+    int64_t slab = task % piece->slabs;
+    Range tokens = range_of(task / piece->slabs, piece->span, piece->tokens.count);
+    for (int64_t i = tokens.first; i < tokens.end; i += LANES) {
         store(piece->softmax->slab_peaks[slab] + i, splat(-INFINITY));
         store(piece->softmax->slab_totals[slab] + i, splat(0));
     }
-    Range all = ids_of(piece, slab);
+    Range all = share_of(piece->vocabulary, TILE_ROWS, slab, piece->slabs);
     for (int64_t tile = 0, tiles = divide_up(all.count, TILE); tile < tiles; tile++) {
         Range ids = share_of(all.count, LARGE_STRIP, tile, tiles);
         ids.first += all.first, ids.end += all.first;
-        LargeMatmul logits = for_logits(piece, ids);
+        LargeMatmul logits = for_logits(piece, ids, tokens);
         multiply_large(&logits, workspace);
-        finish_logits(piece, ids);
-        exponentiate_tile(piece, slab, ids);
+        finish_logits(piece, ids, tokens);
+        exponentiate_tile(piece, slab, ids, tokens);
         if (!piece->with_gradients)
             continue;
-        Matmul for_input = {.result = row_major(input_gradient_of(piece, slab, 0), piece->hidden),
-                            .left = transposed(logits.matmul.result),
-                            .right = logits.matmul.left,
-                            .rows = piece->tokens.count,
-                            .columns = piece->hidden,
-                            .depth = ids.count,
-                            .accumulate = tile > 0};
+        Matmul for_input = {
+            .result = row_major(input_gradient_of(piece, slab, tokens.first), piece->hidden),
+            .left = transposed(logits.matmul.result),
+            .right = logits.matmul.left,
+            .rows = tokens.count,
+            .columns = piece->hidden,
+            .depth = ids.count,
+            .accumulate = tile > 0};
         if (ids.end + LARGE_STRIP <= piece->vocabulary)
             for_input.ahead = look_at(corner(for_input.right, ids.count, 0), LARGE_STRIP,
                                       min_i64(piece->hidden, LARGE_DEPTH));
@@ -286,11 +291,11 @@ static void finish_tokens(const void *context, int64_t task, int thread) {
     }
 }
 
-static void sweep_backward(const void *context, int64_t slab, int thread) {
+static void sweep_backward(const void *context, int64_t band, int thread) {
     const Piece *piece = context;
     Tensor weight_gradient = piece->operation->weight.gradient;
     float *bias_gradient = floats(piece->operation->bias.gradient);
-    Range ids = ids_of(piece, slab);
+    Range ids = share_of(piece->vocabulary, TILE_ROWS, band, piece->bands);
     if (tensor_present(weight_gradient)) {
         Matmul matmul = {.result = corner(matrix_of(weight_gradient), ids.first, 0),
                          .left = exponentials_from(piece, ids.first),
@@ -315,6 +320,10 @@ static void sweep_backward(const void *context, int64_t slab, int thread) {
     }
 }
 
+static bool is_uneven(int64_t tasks, int64_t threads) {
+    return 10 * tasks < 9 * round_up(tasks, threads);
+}
+
 static Piece lay_out(Backend *backend, const OutputLoss *operation) {
     Tensor weight = operation->weight.value;
     Piece piece = {.operation = operation,
@@ -324,6 +333,11 @@ static Piece lay_out(Backend *backend, const OutputLoss *operation) {
                    .slabs = min_i64(divide_up(weight.rows, 2 * LARGE_STRIP), MAX_SLABS),
                    .with_gradients = tensor_present(operation->input.gradient),
                    .ranks = max_i64(operation->split.ranks, 1)};
+    int64_t threads = matmul_threads(backend);
+    piece.bands = min_i64(round_up(piece.slabs, threads), divide_up(weight.rows, TILE_ROWS));
+    piece.span = PIECE;
+    while (piece.span > PANEL && is_uneven(piece.slabs * PIECE / piece.span, threads))
+        piece.span /= 2;
     const struct {
         float **buffer;
         int64_t floats;
@@ -351,8 +365,9 @@ static bool try_forward(Backend *backend, const Piece *piece) {
     if (backend->dry_run)
         return true;
     piece->softmax->missed = false;
-    run_tasks(backend, piece->slabs, sweep_forward, piece);
-    run_tasks(backend, piece->lanes / LANES, summarize, piece);
+    run_tasks(backend, piece->slabs * divide_up(piece->tokens.count, piece->span), sweep_forward,
+              piece);
+    run_tasks(backend, divide_up(piece->tokens.count, LANES), summarize, piece);
     return !piece->softmax->missed;
 }
 
@@ -360,16 +375,16 @@ void KERNEL(output_loss)(Backend *backend, const OutputLoss *operation) {
     Piece piece = lay_out(backend, operation);
     for (int64_t index = 0; index * PIECE < operation->labels.rows; index++) {
         piece.tokens = range_of(index, PIECE, operation->labels.rows);
-        piece.lanes = round_up(piece.tokens.count, LANES);
-        run_tasks(backend, divide_up(piece.lanes, PANEL) + piece.lanes / LANES, prepare, &piece);
+        int64_t count = piece.tokens.count;
+        run_tasks(backend, divide_up(count, PANEL) + divide_up(count, LANES), prepare, &piece);
         if (!try_forward(backend, &piece))
             try_forward(backend, &piece);
         if (piece.ranks > 1)
-            operation->split.gather(operation->split.context,
-                                    (Tensor){(uintptr_t)piece.summaries, DTYPE_F32, piece.ranks,
-                                             2 * piece.tokens.count});
-        run_tasks(backend, divide_up(piece.tokens.count, TOKENS_PER_TASK), finish_tokens, &piece);
+            operation->split.gather(
+                operation->split.context,
+                (Tensor){(uintptr_t)piece.summaries, DTYPE_F32, piece.ranks, 2 * count});
+        run_tasks(backend, divide_up(count, TOKENS_PER_TASK), finish_tokens, &piece);
         if (piece.with_gradients)
-            run_tasks(backend, piece.slabs, sweep_backward, &piece);
+            run_tasks(backend, piece.bands, sweep_backward, &piece);
     }
 }

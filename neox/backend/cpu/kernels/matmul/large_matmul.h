@@ -22,8 +22,13 @@ typedef struct {
     bool is_cached; // both operands are, and the left one's stride does not crowd the cache's sets
 } LargeMatmul;
 
-// An element's sum is ordered by the depth alone, so a matmul may be cut into parts in any way; in
-// bf16, at multiples of LARGE_STRIP rows and PANEL columns.
+// An element's sum is ordered by the depth alone, so a matmul may be cut to suit this many threads.
+// oneDNN promises no such thing, and gets the same cuts on any machine.
+static inline int64_t matmul_threads(Backend *backend) {
+    const Bf16Matmuls *bf16 = bf16_matmuls_of(backend);
+    return bf16 && bf16->by_onednn ? 32 : ((const CpuBackend *)backend)->threads;
+}
+
 void multiply_large(const LargeMatmul *large, float *workspace);
 
 // For a right operand that serves many matmuls, which must all have its depth and columns.

@@ -18,11 +18,10 @@ enum {
 typedef struct {
     int64_t down, across; // rectangles
     int64_t rounds;
-    int64_t row_unit; // what their first rows are multiples of
 } MatmulParts;
 
 // The matmul must not be empty. It gets at most `threads` rectangles, and at least one.
-MatmulParts parts_cut(const LargeMatmul *whole, int64_t threads, bool is_alone);
+MatmulParts parts_cut(const Matmul *whole, int64_t threads, bool is_alone);
 
 // Returns false if that round of that rectangle has nothing to do.
 bool parts_get(const Matmul *whole, MatmulParts parts, int64_t rectangle, int64_t round,
