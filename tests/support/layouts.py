@@ -52,11 +52,14 @@ RICH_MODELS = {
     | {"rope_scaling": {"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 16}},
 }
 WORDS = {"tp", "pp", "dp", "chunks", "zb", "zero", "groups", "sp", "offload", "recompute", "micro"}
-WORDS |= {"cp", "ep"}
+WORDS |= {"cp", "ep", "live"}
 
 
 def layout(name):
-    """The keys for a name such as "tp2 pp2 dp2 zero1 sp". `ep` adds no ranks."""
+    """The keys for a name such as "tp2 pp2 dp2 zero1 sp". `ep` adds no ranks.
+
+    Without `live`, ZeRO treats the model as too large to keep whole between micro-batches.
+    """
     words = {word: int(number or 1) for word, number in re.findall(r"([a-z]+)(\d*)", name)}
     assert set(words) <= WORDS
     tensor, stages = words.get("tp", 1), words.get("pp", 1)
@@ -74,6 +77,10 @@ def layout(name):
         "checkpoint_activations": "recompute" in words,
         "checkpoint_num_layers": words.get("recompute", 1),
     }
+    if words.get("zero", 0) >= 2 and "live" not in words:
+        keys["zero_optimization"]["max_live_gradients"] = 0
+    if words.get("zero", 0) == 3 and "live" not in words:
+        keys["zero_optimization"]["stage3_max_live_parameters"] = 0
     return keys | ({"train_micro_batch_size_per_gpu": words["micro"]} if "micro" in words else {})
 
 

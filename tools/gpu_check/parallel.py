@@ -22,7 +22,10 @@ from gpu_check.stages import (
 
 LAYOUTS: dict[str, dict[str, object]] = {
     "ZeRO 1": {"num_gpus": 2, "zero_optimization": {"stage": 1}},
-    "ZeRO 3": {"num_gpus": 2, "zero_optimization": {"stage": 3}},
+    "ZeRO 3": {
+        "num_gpus": 2,
+        "zero_optimization": {"stage": 3, "max_live_gradients": 0, "stage3_max_live_parameters": 0},
+    },
     "tensor parallel": {"num_gpus": 2, "model_parallel_size": 2, "sequence_parallel": True},
     "pipeline parallel": {"num_gpus": 2, "pipe_parallel_size": 2},
     "context parallel": {"num_gpus": 2, "context_parallel_size": 2},

@@ -310,6 +310,12 @@ void derive_layout(Draft *draft, ConfigPurpose purpose) {
         draft_reject(draft, "zero_optimization.mics_shard_size",
                      "give a divisor of the %" PRId64 " data-parallel ranks, or remove it",
                      layout_weight_copies(parallel));
+    if (parallel->zero_stage < 2 || parallel->layout_invariant)
+        note_unused(draft, "zero_optimization.max_live_gradients");
+    if (parallel->zero_stage < 3) {
+        note_unused(draft, "zero_optimization.stage3_max_live_parameters");
+        note_unused(draft, "zero_optimization.stage3_max_reuse_distance");
+    }
     check_tensor_parallelism(draft);
     check_context_parallelism(draft);
     check_expert_parallelism(draft);
