@@ -117,6 +117,8 @@ const ConformanceCase mamba_cases[] = {
      .documents = true},
     {"selective scan, large inputs, frozen", exercise_scan, 2, 5, .width = 9, .count = 1,
      .range = 100, .frozen = true},
+    {"selective scan, many samples", exercise_scan, 16, 2, .width = 75, .count = 2},
+    {"selective scan, most samples", exercise_scan, 48, 2, .width = 75, .count = 2},
     {"selective scan, most states", exercise_scan, 1, 34, .width = 3, .count = SCAN_MAX_STATES},
     {"selective scan, cached", exercise_scan, 1, 43, .width = 70, .count = 6, .extra = 2,
      .forward_only = true},
