@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/curves.cuh"
 #include "backend/recurrence.h"
 
 template <class T> DEVICE float get(Tensor tensor, int64_t row, int64_t column) {
@@ -13,19 +14,6 @@ template <class T> DEVICE float get(Tensor tensor, int64_t row, int64_t column) 
 
 template <class T> DEVICE void set(Tensor tensor, int64_t row, int64_t column, float value) {
     Access<T, 1>::store(tensor, row, column, typename Access<T, 1>::Values{{value}});
-}
-
-struct Curve {
-    float value, slope;
-};
-
-DEVICE float logistic(float x) {
-    return __fdividef(1, 1 + __expf(x < -80 ? 80 : -x));
-}
-
-DEVICE Curve silu(float x) {
-    float gate = logistic(x);
-    return {x * gate, gate + x * gate * (1 - gate)};
 }
 
 // Calls body(T{}, bound) for a parameter's element type and the lesser of two constants that is at
