@@ -8,7 +8,7 @@
 
 #include "backend/cpu/host_memory.h"
 #include "backend/cpu/onednn.h"
-#include "backend/cpu/tasks.h"
+#include "backend/cpu/ranges.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -87,20 +87,16 @@ static void download(Backend *backend, void *destination, Tensor source) {
     memcpy(destination, (const void *)source.address, tensor_bytes(source));
 }
 
-enum {
-    CLEAR_BYTES = 2 << 20
-};
-
-static void clear_piece(const void *context, int64_t task, int thread) {
+static void clear_words(const void *context, Range words, int thread) {
     (void)thread;
     const Tensor *tensor = context;
-    Range range = range_of(task, CLEAR_BYTES, tensor_bytes(*tensor));
-    memset((char *)tensor->address + range.first, 0, range.count);
+    int64_t first = 4 * words.first, end = min_i64(4 * words.end, tensor_bytes(*tensor));
+    memset((char *)tensor->address + first, 0, end - first);
 }
 
 // On all threads, because the first touch of a page decides which socket's memory holds it.
 static void clear(Backend *backend, Tensor tensor) {
-    run_tasks(backend, divide_up(tensor_bytes(tensor), CLEAR_BYTES), clear_piece, &tensor);
+    run_ranges(backend, (Items){divide_up(tensor_bytes(tensor), 4), 1024, 1}, clear_words, &tensor);
 }
 
 static bool synchronize(Backend *backend, Error *error) {

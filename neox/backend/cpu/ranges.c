@@ -8,17 +8,15 @@ enum {
 
 typedef struct {
     Items items;
-    int64_t grains, tasks;
+    int64_t tasks;
     RangeFunction *function;
     const void *context;
 } Sharing;
 
 static void run_range(const void *context, int64_t task, int thread) {
     const Sharing *sharing = context;
-    int64_t grain = sharing->items.grain, first = task * sharing->grains / sharing->tasks * grain;
-    int64_t end =
-        min_i64((task + 1) * sharing->grains / sharing->tasks * grain, sharing->items.count);
-    sharing->function(sharing->context, (Range){first, end - first, end}, thread);
+    Range range = share_of(sharing->items.count, sharing->items.grain, task, sharing->tasks);
+    sharing->function(sharing->context, range, thread);
 }
 
 static int64_t count_tasks(int64_t cost, int64_t threads) {
@@ -30,10 +28,7 @@ static int64_t count_tasks(int64_t cost, int64_t threads) {
 void run_ranges(Backend *backend, Items items, RangeFunction *function, const void *context) {
     int64_t grains = divide_up(items.count, items.grain);
     int64_t tasks = count_tasks(items.count * items.cost, ((CpuBackend *)backend)->threads);
-    Sharing sharing = {.items = items,
-                       .grains = grains,
-                       .tasks = min_i64(tasks, grains),
-                       .function = function,
-                       .context = context};
+    Sharing sharing = {
+        .items = items, .tasks = min_i64(tasks, grains), .function = function, .context = context};
     run_tasks(backend, sharing.tasks, run_range, &sharing);
 }

@@ -1,8 +1,8 @@
 // How CPU kernels share out work.
 //
-// An operation is cut into tasks by its shapes alone, and tasks that contribute to one sum write
-// partial sums that are added in order. Which thread runs a task therefore never shows in a result.
-// Kernels touch memory only inside tasks, which is what makes them safe in a dry run.
+// A sum is cut by its shapes alone, into partial sums that are added in order. Only cuts that
+// change no sum may suit the number of threads. So neither that nor who runs a task shows in a
+// result. Kernels touch memory only inside tasks, which is what makes them safe in a dry run.
 #ifndef NEOX_BACKEND_CPU_TASKS_H
 #define NEOX_BACKEND_CPU_TASKS_H
 
@@ -29,7 +29,7 @@ static inline Bf16Matmuls *bf16_matmuls_of(Backend *backend) {
 
 typedef void TaskFunction(const void *context, int64_t task, int thread);
 
-// Runs tasks 0 to count - 1, started in that order, and waits for them. In a dry run, runs none.
+// Runs tasks 0 to count - 1, the lower ones first, and waits for them. In a dry run, runs none.
 void run_tasks(Backend *backend, int64_t count, TaskFunction *function, const void *context);
 
 // An operation's scratch space: one part that its tasks share, and a private workspace for each

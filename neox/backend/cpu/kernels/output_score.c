@@ -1,12 +1,12 @@
 // A reward model's output layer.
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/ranges.h"
 
-static void score_rows(const void *context, int64_t task, int thread) {
+static void score_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const OutputScore *op = context;
     const int32_t *labels = (const int32_t *)op->labels.address;
     const float *weight = floats(op->weight.value);
-    Range rows = task_rows(op->input.value, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         const float *input = row_of(op->input.value, token);
         float *gradient = row_or_null(op->input.gradient, token);
@@ -32,7 +32,7 @@ static void add_weight_gradient(const void *context, int64_t task, int thread) {
 }
 
 void KERNEL(output_score)(Backend *backend, const OutputScore *operation) {
-    run_tasks(backend, row_tasks(operation->input.value), score_rows, operation);
+    run_ranges(backend, rows_of(operation->input.value), score_rows, operation);
     if (tensor_present(operation->input.gradient) && tensor_present(operation->weight.gradient))
         run_tasks(backend, 1, add_weight_gradient, operation);
 }

@@ -24,10 +24,8 @@ typedef struct {
 } Block;
 
 static Block slice_of(const Iteration *iteration, Range rows, Range columns, int64_t task) {
-    int64_t slice = task % iteration->slices;
-    int64_t first = rows.first + rows.count * slice / iteration->slices;
-    int64_t end = rows.first + rows.count * (slice + 1) / iteration->slices;
-    return (Block){{first, end - first, end}, columns};
+    Range slice = share_of(rows.count, 1, task % iteration->slices, iteration->slices);
+    return (Block){{rows.first + slice.first, slice.count, rows.first + slice.end}, columns};
 }
 
 // Blocks are counted along the rows.
