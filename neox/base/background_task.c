@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/affinity.h"
+
 static void *perform(void *context) {
     BackgroundTask *task = context;
     task->failed = !task->work(task->context, &task->error);
@@ -9,11 +11,16 @@ static void *perform(void *context) {
     return NULL;
 }
 
+static void *perform_beside(void *task) {
+    affinity_leave_place();
+    return perform(task);
+}
+
 void background_task_start(BackgroundTask *task, BackgroundWork *work, void *context) {
     task->work = work;
     task->context = context;
     task->running = true;
-    task->has_thread = pthread_create(&task->thread, NULL, perform, task) == 0;
+    task->has_thread = pthread_create(&task->thread, NULL, perform_beside, task) == 0;
     if (!task->has_thread)
         perform(task);
 }
