@@ -22,10 +22,14 @@ static void put_merge(Bpe *bpe, Merge *slot, Merge merge) {
     size_t hash = merge_hash(bpe, merge.left, merge.right);
     bpe->filter[hash / 8] |= 1 << hash % 8;
     *slot = merge;
+    if ((merge.left | merge.right) < DENSE_IDS)
+        bpe->dense[merge.left][merge.right] =
+            (DenseMerge){NO_RANK - (int32_t)merge.rank, merge.result};
 }
 
 static size_t table_size(const Bpe *bpe) {
-    return (sizeof *bpe->slots + sizeof *bpe->filter) << bpe->slot_bits;
+    return ((sizeof *bpe->slots + sizeof *bpe->filter) << bpe->slot_bits) +
+           DENSE_IDS * sizeof *bpe->dense;
 }
 
 static void resize_slots(Bpe *bpe, int slot_bits) {
@@ -37,6 +41,7 @@ static void resize_slots(Bpe *bpe, int slot_bits) {
     if (!bpe->slots)
         abort(); // as memory_new does
     bpe->filter = (uint8_t *)(bpe->slots + slot_count);
+    bpe->dense = (void *)(bpe->filter + slot_count);
     for (size_t i = 0; i < slot_count; i++)
         bpe->slots[i] = (Merge){.rank = NO_RANK};
     for (size_t i = 0; i < bpe->merge_count; i++)

@@ -12,6 +12,16 @@ typedef struct {
     int32_t result;
 } Merge;
 
+enum {
+    DENSE_IDS = 256 // most byte-level vocabularies begin with the bytes, which every word starts as
+};
+
+// What merging needs of a Merge. Zero is no merge.
+typedef struct {
+    int32_t priority; // NO_RANK less its rank
+    int32_t result;
+} DenseMerge;
+
 typedef struct {
     bool byte_level;      // a word starts as bytes, not as characters
     bool whole_words;     // a word that is itself a token is taken without merging
@@ -28,6 +38,7 @@ typedef struct {
     int32_t fallback_ids[BYTE_COUNT];
     Merge *slots;    // a hash table by pair
     uint8_t *filter; // a byte for each slot, small enough to stay in the processor's cache
+    DenseMerge (*dense)[DENSE_IDS]; // the merges of low ids again, by [left][right]
     int slot_bits;
     size_t merge_count;
     uint32_t next_rank;

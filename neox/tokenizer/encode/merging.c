@@ -16,9 +16,8 @@ _Static_assert(BPE_GROUP <= 64, "a group's words are the bits of a uint64_t");
 
 // Most pairs have no merge, and the filter says so without a visit to the table. Both outcomes are
 // common, so this picks a slot without a branch: the processor can then wait for several at once.
-static inline const Merge *first_slot(const Bpe *bpe, int32_t left, int32_t right) {
+static inline const Merge *first_slot(const Bpe *bpe, size_t hash) {
     static const Merge none = {.rank = NO_RANK};
-    size_t hash = merge_hash(bpe, left, right);
     const Merge *choices[] = {&none, &bpe->slots[hash / 8]};
     return choices[bpe->filter[hash / 8] >> hash % 8 & 1];
 }
@@ -54,14 +53,21 @@ typedef struct {
 
 typedef struct {
     int32_t left, right; // symbols
-    int32_t word, position;
+    uint32_t hash;       // merge_hash's
+    uint16_t word, position;
 } Pair;
+
+static inline Pair new_pair(const Bpe *bpe, int32_t left, int32_t right, int word, int position) {
+    size_t hash = merge_hash(bpe, left, right);
+    __builtin_prefetch(&bpe->filter[hash / 8]);
+    return (Pair){left, right, (uint32_t)hash, (uint16_t)word, (uint16_t)position};
+}
 
 // In two passes, so that the processor has many visits to the filter and the table under way.
 static void look_up(const Bpe *bpe, const Pair *pairs, size_t count, ShortWord *words) {
     const Merge *slots[BPE_GROUP * SHORT_WORD];
     for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(slots[i] = first_slot(bpe, pairs[i].left, pairs[i].right));
+        __builtin_prefetch(slots[i] = first_slot(bpe, pairs[i].hash));
     for (size_t i = 0; i < count; i++) {
         Pair pair = pairs[i];
         const Merge *merge = settle_slot(bpe, slots[i], pair.left, pair.right);
@@ -71,21 +77,31 @@ static void look_up(const Bpe *bpe, const Pair *pairs, size_t count, ShortWord *
     }
 }
 
-// This and the next list the pairs to look up, from `next` on, and return the end of those.
-static Pair *open_short(ShortWord *state, const BpeWord *word, int32_t index, Pair *next) {
+// This and the next list the pairs to look up in the table, from `next` on, and return the end of
+// those.
+static Pair *open_short(const Bpe *bpe, ShortWord *state, const BpeWord *word, int32_t index,
+                        Pair *next) {
     state->present = UINT64_MAX >> (SHORT_WORD - word->count);
     for (size_t first = 0; first < word->count; first += FAN_OUT)
         for (size_t i = 0; i < FAN_OUT; i++)
             state->keys[first + i] = NO_KEY;
-    for (size_t i = 0; i + 1 < word->count; i++)
-        *next++ = (Pair){word->ids[i], word->ids[i + 1], index, (int32_t)i};
+    for (int i = 0, last = (int)word->count - 1; i < last; i++) {
+        int32_t left = word->ids[i], right = word->ids[i + 1];
+        if ((left | right) >= DENSE_IDS) {
+            *next++ = new_pair(bpe, left, right, index, i);
+            continue;
+        }
+        DenseMerge merge = bpe->dense[left][right];
+        state->keys[i] = (NO_RANK - merge.priority) << POSITION_BITS | i;
+        state->results[i] = merge.result;
+    }
     return next;
 }
 
 // At an end of the word the symbol stands in for its neighbour, and that pair is dropped. A branch
 // there could not be predicted.
-static inline Pair *merge_pair(ShortWord *state, int32_t *symbols, int32_t index, int left,
-                               Pair *next) {
+static inline Pair *merge_pair(const Bpe *bpe, ShortWord *state, int32_t *symbols, int32_t index,
+                               int left, Pair *next) {
     uint64_t own = (uint64_t)1 << left;
     uint64_t before = state->present & (own - 1), after = state->present & ~(before | own);
     int32_t result = symbols[left] = state->results[left];
@@ -93,9 +109,10 @@ static inline Pair *merge_pair(ShortWord *state, int32_t *symbols, int32_t index
     after &= after - 1;
     state->present = before | own | after;
     int previous = 63 - __builtin_clzll(before | 1);
-    *next = (Pair){symbols[previous], result, index, previous};
+    *next = new_pair(bpe, symbols[previous], result, index, previous);
     next += before != 0;
-    *next = (Pair){result, symbols[__builtin_ctzll(after | (uint64_t)!after << left)], index, left};
+    *next = new_pair(bpe, result, symbols[__builtin_ctzll(after | (uint64_t)!after << left)], index,
+                     left);
     return next + (after != 0);
 }
 
@@ -122,7 +139,7 @@ static void merge_short(const Bpe *bpe, BpeWord *words, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (words[i].count < 2 || words[i].count > SHORT_WORD)
             continue;
-        end = open_short(&states[i], &words[i], (int32_t)i, end);
+        end = open_short(bpe, &states[i], &words[i], (int32_t)i, end);
         open |= (uint64_t)1 << i;
     }
     uint64_t opened = open;
@@ -137,7 +154,7 @@ static void merge_short(const Bpe *bpe, BpeWord *words, size_t count) {
         }
         for (uint64_t rest = open; rest; rest &= rest - 1) {
             int i = __builtin_ctzll(rest);
-            end = merge_pair(&states[i], words[i].ids, i, best[i] & (SHORT_WORD - 1), end);
+            end = merge_pair(bpe, &states[i], words[i].ids, i, best[i] & (SHORT_WORD - 1), end);
         }
     }
     for (; opened; opened &= opened - 1)
@@ -201,7 +218,8 @@ static size_t previous_symbol(const int32_t *symbols, size_t position) {
 }
 
 static int32_t rank_of(const Bpe *bpe, int32_t left, int32_t right) {
-    return (int32_t)settle_slot(bpe, first_slot(bpe, left, right), left, right)->rank;
+    return (int32_t)settle_slot(bpe, first_slot(bpe, merge_hash(bpe, left, right)), left, right)
+        ->rank;
 }
 
 static size_t merge_long(const Bpe *bpe, Tournament *tournament, int32_t *symbols, size_t count) {
