@@ -24,7 +24,7 @@ static bool has_contents(const char *path) {
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
 }
 
-bool file_set_aside(const char *path, Error *error) {
+static bool file_set_aside(const char *path, Error *error) {
     char *numbered = path_with_free_number(path);
     bool ok = path_publish(path, numbered, error);
     if (ok)

@@ -7,11 +7,8 @@
 // For NAME.EXT, the first NAME.N.EXT that does not exist. The caller frees it.
 char *path_with_free_number(const char *path);
 
-// Renames it so, with a notice.
-bool file_set_aside(const char *path, Error *error);
-
 // Like fopen with "w", but a file that has contents, or that another process has opened this way,
-// is set aside first.
+// is first set aside: renamed so, with a notice.
 FILE *file_create_keeping(const char *path);
 
 // Like atomic_file_commit and file_replace, but a file of that name with other contents is set

@@ -111,10 +111,6 @@ static void print_report(const PreprocessOptions *options, const PreprocessRepor
                    "validation; several files, or a .jsonl with a document a line, would");
 }
 
-static void show_progress(void *bar, int64_t stored_bytes, int64_t tokens) {
-    progress_bar_show(bar, stored_bytes, tokens);
-}
-
 static bool convert(PreprocessOptions options, Error *error) {
     const Corpus *corpus = options.input.corpus;
     int64_t size = corpus->has_pipe ? 0 : corpus->stored_bytes;
@@ -123,8 +119,7 @@ static bool convert(PreprocessOptions options, Error *error) {
              corpus->has_pipe ? "size unknown" : label_bytes((double)size).text,
              tokenizer_type(options.tokenizer), options.workers, options.workers == 1 ? "" : "s");
     ProgressBar bar = progress_bar_start(size);
-    options.on_progress = show_progress;
-    options.observer = &bar;
+    options.progress = &bar;
     PreprocessReport report;
     bool ok = preprocess(&options, &report, error);
     log_clear_status();
@@ -135,12 +130,6 @@ static bool convert(PreprocessOptions options, Error *error) {
     }
     preprocess_report_free(&report);
     return ok;
-}
-
-// For a small corpus most of the usual cache would stay empty, and cost only its page faults.
-static size_t default_cache_bytes(const Corpus *corpus) {
-    int64_t enough = corpus->has_pipe ? INT64_MAX : max_i64(corpus->stored_bytes / 4, 1 << 20);
-    return (size_t)min_i64(enough, ENCODER_CACHE_BYTES);
 }
 
 // All but the input and the tokenizer.
@@ -189,7 +178,7 @@ static bool run(const Arguments *arguments, Error *error) {
         options.input.key_count = COUNT_OF(label_keys);
     }
     if (!flag_given(arguments, "--cache-mb"))
-        options.cache_bytes = default_cache_bytes(&corpus);
+        options.cache_bytes = preprocess_default_cache_bytes(&corpus);
     ok = ok && convert(options, error);
     corpus_free(&corpus);
     tokenizer_free(tokenizer);

@@ -80,10 +80,8 @@ static bool write_job(Pipeline *pipeline, const Job *job, Error *error) {
         pipeline->problem_count++;
         log_warning("%s", encoded->first_problem);
     }
-    const PreprocessOptions *options = pipeline->options;
-    if (options->on_progress)
-        options->on_progress(options->observer, job->stored_bytes,
-                             pipeline->writers[0].token_count);
+    progress_bar_show(pipeline->options->progress, job->stored_bytes,
+                      pipeline->writers[0].token_count);
     return true;
 }
 
@@ -280,7 +278,8 @@ static void read_whole_records(CorpusOptions *input) {
     input->column_count = conversation_field_count;
 }
 
-bool corpus_has_conversations(const CorpusOptions *input) {
+// False if the corpus cannot be read.
+static bool corpus_has_conversations(const CorpusOptions *input) {
     CorpusOptions options = *input;
     read_whole_records(&options);
     CorpusReader reader = {.walk = {&options}};
@@ -319,4 +318,10 @@ void preprocess_report_free(PreprocessReport *report) {
         free(report->datasets[i].prefix);
     free(report->datasets);
     *report = (PreprocessReport){0};
+}
+
+// For a small corpus most of the usual cache would stay empty, and cost only its page faults.
+size_t preprocess_default_cache_bytes(const Corpus *corpus) {
+    int64_t enough = corpus->has_pipe ? INT64_MAX : max_i64(corpus->stored_bytes / 4, 1 << 20);
+    return (size_t)min_i64(enough, ENCODER_CACHE_BYTES);
 }

@@ -5,6 +5,7 @@
 
 #include <stdint.h>
 
+#include "base/progress_bar.h"
 #include "data/corpus/corpus_walk.h"
 #include "tokenizer/tokenizer.h"
 
@@ -36,11 +37,8 @@ typedef struct {
     bool append_eod;
     bool use_ftfy;
     int workers;
-    size_t cache_bytes; // for each worker
-
-    // Called after each block, by one thread at a time.
-    void (*on_progress)(void *observer, int64_t stored_bytes, int64_t tokens);
-    void *observer;
+    size_t cache_bytes;    // for each worker
+    ProgressBar *progress; // shown after each block
 } PreprocessOptions;
 
 typedef struct {
@@ -64,7 +62,6 @@ typedef struct {
 bool preprocess(const PreprocessOptions *options, PreprocessReport *report, Error *error);
 void preprocess_report_free(PreprocessReport *report);
 
-// What CHAT_BY_FIELDS goes by. False if the corpus cannot be read.
-bool corpus_has_conversations(const CorpusOptions *input);
+size_t preprocess_default_cache_bytes(const Corpus *corpus);
 
 #endif

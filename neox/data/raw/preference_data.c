@@ -107,8 +107,8 @@ static bool add_corpus(Converter *converter, Error *error) {
     bool ok;
     while ((ok = corpus_reader_next(&reader, &block, error)) && block.format != CORPUS_UNKNOWN &&
            (ok = add_block(converter, &block, error)))
-        options->on_progress(options->observer, block.stored_bytes,
-                             converter->report->datasets->tokens);
+        progress_bar_show(options->progress, block.stored_bytes,
+                          converter->report->datasets->tokens);
     corpus_walk_add_losses(&reader.walk, &converter->report->losses);
     block_free(&block);
     corpus_reader_close(&reader);

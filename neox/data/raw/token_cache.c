@@ -72,19 +72,14 @@ static bool read_entry(const char *entry, PreprocessReport *report) {
     return ok && report->dataset_count > 0;
 }
 
-static void show_progress(void *bar, int64_t stored_bytes, int64_t tokens) {
-    progress_bar_show(bar, stored_bytes, tokens);
-}
-
 static bool tokenize(const TokenRecipe *recipe, const char *folder, Error *error) {
     PreprocessOptions options = recipe->options;
     ProgressBar bar = progress_bar_start(options.input.corpus->stored_bytes);
     char *prefix = string_format("%s/data", folder);
     options.output_prefix = prefix;
     options.workers = omp_get_num_procs();
-    options.cache_bytes = ENCODER_CACHE_BYTES;
-    options.on_progress = show_progress;
-    options.observer = &bar;
+    options.cache_bytes = preprocess_default_cache_bytes(options.input.corpus);
+    options.progress = &bar;
     PreprocessReport report;
     bool ok = (recipe->objective == TRAIN_IMPL_NORMAL
                    ? preprocess(&options, &report, error)

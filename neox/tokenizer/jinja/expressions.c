@@ -102,7 +102,7 @@ static Expression *parse_literal(Parser *parser) {
     return literal(parser, value);
 }
 
-Expression *parse_primary(Parser *parser) {
+static Expression *parse_primary(Parser *parser) {
     if (parser->next->kind == LEXEME_NAME)
         return parse_name(parser);
     if (parser->next->kind == LEXEME_LITERAL)

@@ -19,8 +19,7 @@ Slice parser_take_name(Parser *parser);
 Expression *expression_new(Parser *parser, ExpressionKind kind, Expression *left);
 
 Expression *parse_expression(Parser *parser);
-Expression *parse_disjunction(Parser *parser); // stops before an `if`
-Expression *parse_primary(Parser *parser);
+Expression *parse_disjunction(Parser *parser);               // stops before an `if`
 Expression *parse_filter(Parser *parser, Expression *input); // after the bar
 
 // One element, or with commas a tuple of them.
