@@ -136,7 +136,7 @@ choices:
     works: [pdsh, openmpi, mvapich, slurm, jsrun]
     unsupported: [mpich, impi]
   PackImpl:
-    works: [packed, pack_until_overflow, unpacked]
+    works: [packed, pack_until_overflow, unpacked, best_fit]
   TrainImpl:
     works: [normal, dpo, kto, rm]
     unsupported: [reinforce]
@@ -362,7 +362,7 @@ groups:
     precompute_model_name: {kind: training, type: text, help: "Reads the reference's log-probabilities from GPT-NeoX's datasets PREFIX_NAME."}
     dataset_impl: {kind: free, type: DatasetImpl, default: gpt2, help: "Need not be set: train_impl says whether samples are pairs."}
     eod_mask_loss: {kind: training, type: bool, default: false, help: The loss leaves out the token that follows the end of a document.}
-    pack_impl: {kind: training, type: PackImpl, default: packed, help: "A sample is a stretch of joined documents, as many whole ones as fit, or one."}
+    pack_impl: {kind: training, type: PackImpl, default: packed, help: "A sample is a stretch of joined documents, as many whole ones as fit in turn, one, or whole ones chosen to fill it."}
     shuffle: {kind: training, type: bool, default: true, help: "false takes the samples in their stored order, as for Pythia's pre-shuffled data."}
     allow_chopped: {kind: training, type: bool, default: true, help: "Unless packed: cut a document that is longer than a sample. false leaves it out."}
     fit_seq_length: {kind: training, type: bool, default: false, help: "Lower seq_length to the least multiple of 128 that holds the longest document."}

@@ -128,10 +128,11 @@ static void describe_work(const Plan *plan, Text *text) {
                     label_count(training->train_iters).text,
                     label_count((int64_t)fmin(run_tokens(config), 0x1p62)).text,
                     plan->model.flops_per_token * run_tokens(config));
+    bool is_estimate = config->data.pack_impl == PACK_IMPL_PACK_UNTIL_OVERFLOW ||
+                       config->data.pack_impl == PACK_IMPL_BEST_FIT;
     if (epochs_of(plan) > 0)
         text_printf(text, "data       %s training tokens; %s%.3g epochs\n",
-                    label_count(plan->data.tokens).text,
-                    config->data.pack_impl == PACK_IMPL_PACK_UNTIL_OVERFLOW ? "an estimated " : "",
+                    label_count(plan->data.tokens).text, is_estimate ? "an estimated " : "",
                     epochs_of(plan));
     else if (training->train_epochs)
         text_printf(text, "data       %" PRId64 " epochs\n", training->train_epochs);
