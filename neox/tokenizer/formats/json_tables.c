@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/json.h"
-#include "base/memory.h"
 #include "base/utf8.h"
 
 typedef struct {
@@ -11,7 +11,6 @@ typedef struct {
     const char *copied; // to the rest, up to here
     Text strings;       // those read since it was cleared, end to end
     JsonTables *tables;
-    size_t merge_capacity;
     Vocabulary *vocabulary;
 } Scanner;
 
@@ -114,10 +113,7 @@ static bool take_merge(Scanner *scanner) {
                    .right = vocabulary_find(vocabulary, slice_between(joined, cut, joined.length)),
                    .result = find_result(scanner, joined)};
     JsonTables *tables = scanner->tables;
-    if (tables->merge_count == scanner->merge_capacity) {
-        scanner->merge_capacity = 2 * tables->merge_count + (size_t)vocabulary->count + 1;
-        tables->merges = memory_resize(tables->merges, scanner->merge_capacity, sizeof merge);
-    }
+    tables->merges = array_make_space(tables->merges, tables->merge_count, sizeof merge);
     tables->merges[tables->merge_count++] = merge;
     return cut > 0 && cut < joined.length && merge.left != NO_TOKEN && merge.right != NO_TOKEN &&
            merge.result != NO_TOKEN;

@@ -1,6 +1,6 @@
 #include "tokenizer/jinja/execute.h"
 
-#include "base/memory.h"
+#include "base/array.h"
 #include "tokenizer/jinja/evaluate.h"
 #include "tokenizer/jinja_runtime/call.h"
 #include "tokenizer/jinja_runtime/print.h"
@@ -162,8 +162,7 @@ static void run_generation(Frame frame, const Statement *node) {
     output->has_lost_marks |= frame.is_captured;
     if (frame.is_captured)
         return;
-    if ((output->mark_count & (output->mark_count - 1)) == 0) // it is full at each power of two
-        output->marks = memory_resize(output->marks, 2 * output->mark_count + 1, sizeof mark);
+    output->marks = array_make_space(output->marks, output->mark_count, sizeof mark);
     output->marks[output->mark_count++] = mark;
 }
 
