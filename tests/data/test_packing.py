@@ -53,6 +53,36 @@ def test_whole_documents_are_dealt_from_their_own_split(tmp_path, method, choppe
     assert ("lose their ends" if chopped else "are left out") in batch(tmp_path, keys).stderr
 
 
+def best_fit_decreasing(lengths, capacity):
+    """How full each sample is."""
+    loads = []
+    for length in sorted(lengths, reverse=True):
+        best = max((load for load in loads if load + length <= capacity), default=0)
+        if best:
+            loads.remove(best)
+        loads.append(best + length)
+    return sorted(loads)
+
+
+@pytest.mark.parametrize("count", [80, 1500])
+def test_best_fit_fills_the_samples_of_each_epoch(tmp_path, count):
+    lengths = np.random.default_rng(count).integers(1, 15, count)
+    documents = [[i + 1] * length for i, length in enumerate(lengths)]
+    loads = best_fit_decreasing(lengths, 17)
+    keys = {"data_path": write_dataset(tmp_path / "a", documents), "split": "1"}
+    keys |= {"pack_impl": "best_fit", "train_iters": 1, "train_batch_size": 3 * len(loads)}
+    rows, epochs = iter(samples(tmp_path, keys, [1])), [[], []]
+    for epoch in epochs:
+        left = sum(lengths)
+        while left > 0:
+            epoch.append(next(rows))
+            left -= np.count_nonzero(epoch[-1])
+        assert np.bincount(np.ravel(epoch))[1:].tolist() == lengths.tolist()
+        assert len(epoch) < 1.02 * len(loads)  # the larger has three windows
+        assert count > 80 or sorted(np.count_nonzero(epoch, axis=1)) == loads
+    assert epochs[0] != epochs[1]
+
+
 @pytest.mark.parametrize("dtype, masked", [("int8", -1), ("int16", -100), ("int64", -(2**40))])
 def test_labels_follow_their_tokens_through_a_packed_blend(tmp_path, dtype, masked):
     texts, labels = [], []

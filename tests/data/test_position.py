@@ -14,7 +14,7 @@ from training import DROPOUT, assert_same_bits
 SMALL = {"num_layers": 1, "hidden_size": 8, "num_attention_heads": 2, "eval_iters": 0}
 SMALL |= {"seq_length": 8, "override_lr_scheduler": True, "split": "1,0,0"}
 FROZEN = {"optimizer": {"type": "SGD", "params": {"lr": 1e-30}}}
-METHODS = ["packed", "pack_until_overflow", "unpacked"]
+METHODS = ["packed", "pack_until_overflow", "unpacked", "best_fit"]
 
 
 class Corpus:
@@ -93,7 +93,7 @@ def draw_changes(draw, corpus):
 @pytest.mark.parametrize("seed", range(8))
 def test_nothing_repeats_until_its_source_is_used_up(new_run, corpus, seed):
     draw = random.Random(seed)
-    keys = {"pack_impl": METHODS[seed % 3], "allow_chopped": True, "train_iters": 6}
+    keys = {"pack_impl": METHODS[seed % len(METHODS)], "allow_chopped": True, "train_iters": 6}
     run = new_run(**corpus.keys | keys | corpus.blend({0: 2, 1: 1}))
     ledgers, shown, step = [Ledger(documents) for documents in corpus.documents], {}, 0
     for _ in range(6):
@@ -168,6 +168,14 @@ def test_a_shortened_run_of_many_epochs_reads_the_unread_first(new_run, corpus):
     rest = [row[0] for row in samples(run, 6, 20)]
     assert sorted([*read, *rest[: 60 - len(read)]]) == [text[0] for text in corpus.documents[0]]
     assert f"{len(read)} of the 60 samples to come are repeats" in run.train()
+
+
+def test_best_fit_goes_on_in_its_order_when_the_run_grows(new_run, corpus):
+    keys = corpus.keys | {"pack_impl": "best_fit", "seq_length": 24, "train_batch_size": 8}
+    whole, grown = new_run(**keys, train_iters=9), new_run(**keys, train_iters=5)
+    grown.train()
+    change(grown, train_iters=9)
+    assert samples(grown, 5, 9) == samples(whole, 5, 9)
 
 
 def test_train_epochs_counts_what_has_been_read(new_run, corpus):

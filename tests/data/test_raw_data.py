@@ -211,10 +211,23 @@ def test_a_fine_tune_reads_whole_documents_for_three_epochs(base_model, tmp_path
     assert_same_bits(resumed, run)
 
 
-def test_a_plan_counts_the_padding_in_its_epochs(tmp_path):
+def test_a_fine_tune_that_packed_in_turn_goes_on_so(base_model, tmp_path):
+    """That was once the default, so its config need not say so."""
+    keys = {"data_path": write_texts(tmp_path / "a.jsonl", numbered(100)), "seq_length": 64}
+    keys |= {"train_epochs": 1}
+    whole, old = (fine_tune(tmp_path / name, base_model, **keys) for name in ("whole", "old"))
+    whole.train(pack_impl="pack_until_overflow")
+    old.train(pack_impl="pack_until_overflow", exit_interval=1)
+    for printed in old.train(exit_interval=2), old.train():
+        assert "warning" not in printed and "pack_impl pack_until_overflow" in printed
+    assert_same_bits(old, whole)
+
+
+@pytest.mark.parametrize("method", ["pack_until_overflow", "best_fit"])
+def test_a_plan_counts_the_padding_in_its_epochs(tmp_path, method):
     """No two of these fit in a sample, so an epoch is 100 samples and not 54."""
     path = write_texts(tmp_path / "a.jsonl", ["x" * 16] * 100)
-    keys = {"pack_impl": "pack_until_overflow", "seq_length": 32, "split": "1,0,0"}
+    keys = {"pack_impl": method, "seq_length": 32, "split": "1,0,0"}
     run = Run(tmp_path / "run", path, **keys, train_iters=50, train_batch_size=4)
     assert json.loads(neox("plan", run.config, "--json").stdout)["epochs"] == 2
 

@@ -29,8 +29,13 @@ static Lengths measure_lengths(const Config *config, const RawData *raw) {
     return lengths;
 }
 
-void fit_config_to_data(Config *config, const RawData *raw) {
-    bool may_join = config_is_finetuning_default(config, "pack_impl") && config->data.allow_chopped;
+void fit_config_to_data(Config *config, const RawData *raw, const Config *resumed) {
+    bool is_default = config_is_finetuning_default(config, "pack_impl");
+    bool was_in_turn = resumed && resumed->data.pack_impl == PACK_IMPL_PACK_UNTIL_OVERFLOW;
+    if (is_default && config->data.pack_impl == PACK_IMPL_BEST_FIT &&
+        (was_in_turn || !config->data.shuffle))
+        config->data.pack_impl = PACK_IMPL_PACK_UNTIL_OVERFLOW;
+    bool may_join = is_default && config->data.allow_chopped;
     if (!may_join && !config->data.fit_seq_length)
         return;
     Lengths lengths = measure_lengths(config, raw);

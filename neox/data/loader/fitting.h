@@ -6,6 +6,10 @@
 
 // Under fit_seq_length, lowers seq_length. Where whole documents are only a default, and plain text
 // would lose its end to them, makes pack_impl `packed`. Data that cannot be opened is passed over.
-void fit_config_to_data(Config *config, const RawData *raw);
+//
+// The default of best_fit gives way to pack_until_overflow in the stored order, and in a run that
+// has had that so far. `resumed` is the config of the checkpoint that the run goes on from, or
+// NULL.
+void fit_config_to_data(Config *config, const RawData *raw, const Config *resumed);
 
 #endif

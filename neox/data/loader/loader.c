@@ -25,8 +25,9 @@ struct Loader {
     DataPosition position; // in the training data
 };
 
-static Loader *loader_create(Config *config, const RawData *raw, int64_t vocabulary_size) {
-    fit_config_to_data(config, raw);
+static Loader *loader_create(Config *config, const RawData *raw, int64_t vocabulary_size,
+                             const DataStart *start) {
+    fit_config_to_data(config, raw, start ? start->config : NULL);
     Loader *loader = memory_new(1, sizeof *loader);
     loader->sources = (Sources){.vocabulary_size = vocabulary_size, .raw = raw};
     loader->objective = config->model.train_impl;
@@ -184,7 +185,7 @@ static Loader *finish_opening(Loader *loader, bool ok, const Config *config, Err
 
 Loader *loader_open(Config *config, const RawData *raw, int64_t vocabulary_size,
                     const DataStart *start, Error *error) {
-    Loader *loader = loader_create(config, raw, vocabulary_size);
+    Loader *loader = loader_create(config, raw, vocabulary_size, start);
     bool ok = outline_training(loader, config, start, CHECKED_TOKENS, error) &&
               order_training(loader, config, error);
     const Selection *training = &loader->streams[SPLIT_TRAIN].selection;
@@ -197,14 +198,14 @@ Loader *loader_open(Config *config, const RawData *raw, int64_t vocabulary_size,
 
 Loader *loader_open_held_out(Config *config, const RawData *raw, int64_t vocabulary_size,
                              Error *error) {
-    Loader *loader = loader_create(config, raw, vocabulary_size);
+    Loader *loader = loader_create(config, raw, vocabulary_size, NULL);
     bool ok = !config->training.train_epochs || outline_training(loader, config, NULL, 0, error);
     loader->streams[SPLIT_TRAIN].selection.absence = string_format("the training data is not open");
     return finish_opening(loader, ok, config, error);
 }
 
 bool loader_measure(Config *config, const RawData *raw, SplitSize *size, Error *error) {
-    Loader *loader = loader_create(config, raw, INT32_MAX);
+    Loader *loader = loader_create(config, raw, INT32_MAX, NULL);
     bool ok = outline_training(loader, config, NULL, 0, error);
     if (ok)
         *size = loader_size(loader, SPLIT_TRAIN);

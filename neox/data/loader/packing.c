@@ -4,8 +4,13 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "data/loader/dealing.h"
 #include "data/loader/examples.h"
 #include "data/loader/shuffle.h"
+
+enum {
+    MAX_DRAWS = 1 << 16 // of documents, for an estimate
+};
 
 int64_t packing_length(const Source *source, const PackingRules *rules, int64_t document) {
     return source->examples
@@ -43,24 +48,30 @@ static bool is_dealt(const PackingRules *rules, int64_t length) {
     return length > 0 && (length <= rules->seq_length + 1 || rules->allow_chopped);
 }
 
-// By dealing documents that are drawn at random, which takes the same time for any corpus.
+// By dealing documents that are drawn at random, which takes the same time for any corpus. Best fit
+// takes all those of a small one, since it leaves room at the end of each epoch.
 static double estimate_samples_per_document(const DocumentRange *range) {
-    const int64_t draws = 1 << 16;
     const PackingRules *rules = &range->rules;
-    int64_t last = rules->end - rules->first - 1, capacity = rules->seq_length + 1;
-    int64_t samples = 0, documents = 0, room = 0;
+    bool fits_best = rules->method == PACKING_BEST_FIT;
+    int64_t last = rules->end - rules->first - 1, capacity = rules->seq_length + 1, count = 0;
+    int64_t draws = fits_best ? min_i64(last + 1, MAX_DRAWS) : MAX_DRAWS;
+    Stretch *list = memory_new((size_t)draws, sizeof *list);
+    SamplePlace *places = memory_new((size_t)draws, sizeof *places);
     Twister twister;
     twister_seed(&twister, rules->seed);
     for (int64_t draw = 0; draw < draws; draw++) {
-        int64_t drawn = last > 0 ? (int64_t)twister_up_to(&twister, (uint64_t)last) : 0;
+        int64_t drawn = last == 0           ? 0
+                        : draws == last + 1 ? draw
+                                            : (int64_t)twister_up_to(&twister, (uint64_t)last);
         int64_t length = packing_length(range->source, rules, rules->first + drawn);
-        if (!is_dealt(rules, length))
-            continue;
-        documents++;
-        samples += length > room;
-        room = max_i64((length > room ? capacity : room) - length, 0);
+        if (is_dealt(rules, length))
+            list[count++].length = (int32_t)min_i64(length, capacity);
     }
-    return documents ? (double)samples / (double)documents : 1;
+    int64_t samples = fits_best ? deal_by_best_fit(list, count, capacity, places)
+                                : deal_in_turn(list, count, capacity, places);
+    free(list);
+    free(places);
+    return count ? (double)samples / (double)count : 1;
 }
 
 double range_epoch_samples(const DocumentRange *range) {
@@ -69,6 +80,7 @@ double range_epoch_samples(const DocumentRange *range) {
     case PACK_IMPL_PACKED:
         return (double)range->token_count / (double)range->rules.seq_length;
     case PACK_IMPL_PACK_UNTIL_OVERFLOW:
+    case PACKING_BEST_FIT:
         return documents * estimate_samples_per_document(range);
     case PACK_IMPL_UNPACKED:
         return documents;
@@ -237,10 +249,6 @@ static bool count_padded(const DocumentRange *range, int64_t epochs, int64_t see
 bool packing_count_epochs(const DocumentRange *range, int64_t epochs, int64_t *samples,
                           Error *error) {
     const PackingRules *rules = &range->rules;
-    if ((double)epochs * (double)(rules->end - rules->first) > 0x1p33 ||
-        (double)epochs * (double)range->token_count > 0x1p56)
-        return fail_input(error, "%s epochs of %s are too many to put in order; lower train_epochs",
-                          label_count(epochs).text, range->source->name);
     if (rules->method == PACK_IMPL_PACKED) {
         *samples = (epochs * range->token_count - 1) / rules->seq_length;
         return true;

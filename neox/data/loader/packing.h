@@ -1,4 +1,4 @@
-// How a range of documents becomes shuffled samples of seq_length + 1 tokens: GPT-NeoX's pack_impl.
+// How a range of documents becomes shuffled samples of seq_length + 1 tokens: pack_impl.
 //
 //   packed               The documents are repeated for as many epochs as the run needs, shuffled
 //                        as one list and joined end to end. A sample starts every seq_length
@@ -6,8 +6,9 @@
 //   pack_until_overflow  The documents are shuffled in each epoch. A sample takes whole ones until
 //                        the next would not fit.
 //   unpacked             A sample is one document.
+//   best_fit             Whole documents, chosen to fill the samples. remainder.h orders these.
 //
-// The last two cut a document that is too long, or without allow_chopped leave it out. With
+// The last three cut a document that is too long, or without allow_chopped leave it out. With
 // `shuffle: false` nothing is shuffled, so a longer order begins with a shorter one.
 #ifndef NEOX_DATA_LOADER_PACKING_H
 #define NEOX_DATA_LOADER_PACKING_H
@@ -15,17 +16,23 @@
 #include "data/loader/index_cache.h"
 #include "data/loader/order.h"
 
+// Methods, beside the first three PackImpls. Checkpoints store their numbers.
 enum {
     // No pack_impl: for a range that cannot fill one `packed` sample. Each epoch is one padded
     // sample, so that no document has a copy of itself to look at.
-    PACKING_EPOCH_A_SAMPLE = PACK_IMPL_UNPACKED + 1
+    PACKING_EPOCH_A_SAMPLE = 3,
+    PACKING_BEST_FIT = 4,
 };
+
+static inline int64_t packing_method(PackImpl pack_impl) {
+    return pack_impl == PACK_IMPL_BEST_FIT ? PACKING_BEST_FIT : (int64_t)pack_impl;
+}
 
 // With the documents' lengths and a number of samples, these decide the order. The cache hashes
 // them, so there is no padding.
 typedef struct {
     int64_t first, end; // the documents [first, end)
-    int64_t method;     // a PackImpl, or PACKING_EPOCH_A_SAMPLE
+    int64_t method;     // from packing_method, or PACKING_EPOCH_A_SAMPLE
     int64_t allow_chopped, seq_length;
     int64_t seed; // or SEED_UNSHUFFLED
 } PackingRules;
@@ -46,7 +53,7 @@ int64_t packing_length(const Source *source, const PackingRules *rules, int64_t 
 DocumentRange range_measure(Source *source, PackingRules rules);
 bool range_makes_a_sample(const DocumentRange *range);
 int64_t range_epoch_documents(const DocumentRange *range); // those that an epoch's order lists
-double range_epoch_samples(const DocumentRange *range);    // for pack_until_overflow, an estimate
+double range_epoch_samples(const DocumentRange *range); // an estimate, if whole ones share samples
 
 enum {
     PACKING_ONE_EPOCH = 0 // in place of a number of samples; only for `packed`

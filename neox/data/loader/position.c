@@ -329,7 +329,7 @@ SourceHistory position_history(const DataPosition *position, int64_t index, Sour
         for (int64_t i = 0; i < position->phases[p].source_count; i++)
             if (position->phases[p].sources[i].id == id) {
                 readings[history.count++] = position->phases[p].sources[i].reading;
-                history.began_the_run |= p == 0;
+                history.began_the_run |= p == 0 && readings->rules.method != PACKING_BEST_FIT;
                 break;
             }
     return history;

@@ -40,7 +40,7 @@ static const Field source_fields[] = {
     {"contents_hash",  offsetof(PhaseSource, contents_hash),               0, MAX_COUNT},
     {"first_document", offsetof(PhaseSource, reading.rules.first),         0, INT32_MAX},
     {"end_document",   offsetof(PhaseSource, reading.rules.end),           1, INT32_MAX},
-    {"pack_impl",      offsetof(PhaseSource, reading.rules.method),        0, PACKING_EPOCH_A_SAMPLE},
+    {"pack_impl",      offsetof(PhaseSource, reading.rules.method),        0, PACKING_BEST_FIT},
     {"allow_chopped",  offsetof(PhaseSource, reading.rules.allow_chopped), 0, 1},
     {"seq_length",     offsetof(PhaseSource, reading.rules.seq_length),    1, INT32_MAX - 1},
     {"seed",           offsetof(PhaseSource, reading.rules.seed),          SEED_UNSHUFFLED, UINT32_MAX},

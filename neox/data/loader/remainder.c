@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "data/loader/dealing.h"
 #include "data/loader/shuffle.h"
 
 #define PURPOSE "the order of the samples"
@@ -57,6 +58,12 @@ typedef struct {
     SamplePlace *places;  // and its places
 } Replay;
 
+static void replay_free(Replay *replay) {
+    free(replay->read.items);
+    free(replay->unread.items);
+    free(replay->places);
+}
+
 static bool end_pass(Replay *replay, Error *error) {
     for (int64_t item = 0; item < replay->next; item++)
         if (!append_sample(&replay->read, &replay->pass, item, error))
@@ -100,7 +107,7 @@ static bool list_unread(Replay *replay, Error *error) {
     return true;
 }
 
-// Exactly, but for pack_until_overflow, where it is the most that there can be.
+// Where whole documents share samples, it is the most that there can be.
 static int64_t count_unread_samples(const Replay *replay) {
     if (replay->rules.method != PACK_IMPL_PACKED)
         return replay->unread.count;
@@ -112,16 +119,13 @@ static int64_t count_unread_samples(const Replay *replay) {
 
 // Returns the number of samples.
 static int64_t deal_stretches(const Replay *replay) {
-    bool shares = replay->rules.method != PACK_IMPL_UNPACKED;
-    SamplePlace *places = replay->places;
-    int64_t count = 0;
-    for (int64_t entry = 0; entry < replay->unread.count; entry++) {
-        int32_t length = replay->unread.items[entry].length;
-        if (!shares || !count || length > replay->rules.seq_length + 1 - places[count - 1].length)
-            places[count++] = (SamplePlace){entry, 0, 0};
-        places[count - 1].length += length;
-    }
-    return count;
+    const Stretches *list = &replay->unread;
+    int64_t method = replay->rules.method, capacity = replay->rules.seq_length + 1;
+    if (method == PACKING_BEST_FIT)
+        return deal_by_best_fit(list->items, list->count, capacity, replay->places);
+    // With no capacity, each has a sample to itself.
+    return deal_in_turn(list->items, list->count, method == PACK_IMPL_UNPACKED ? 0 : capacity,
+                        replay->places);
 }
 
 static bool is_unshuffled(PackingRules rules) {
@@ -282,9 +286,7 @@ static void *build_table(const void *context, size_t *size, Error *error) {
     Table *table = memory_new_large(head, 1, PURPOSE, error);
     bool ok = table && replay_past(&replay, assignment, error) &&
               replay_future(&replay, wanted, table, &stretches, error);
-    free(replay.read.items);
-    free(replay.unread.items);
-    free(replay.places);
+    replay_free(&replay);
 
     *size = head + stretches.count * sizeof(Stretch);
     char *whole = ok ? realloc(table, *size) : NULL;
@@ -376,6 +378,8 @@ bool remainder_build(Packing *packing, int64_t *repeats, SourceHistory history,
     int64_t wanted = wanted_of(&history);
     if (wanted == 0)
         return true;
+    if (wanted > INT64_MAX / 2 / (int64_t)sizeof(SamplePlace))
+        return fail_run(error, "not enough memory for " PURPOSE);
     if (!check_history(&history, error))
         return false;
     Assignment assignment = {.history = history};
@@ -398,4 +402,17 @@ bool remainder_build(Packing *packing, int64_t *repeats, SourceHistory history,
     packing->first_item = place;
     *repeats = max_i64(place + wanted - max_i64(place, original_first_repeat(&assignment)), 0);
     return true;
+}
+
+bool remainder_count_epochs(const DocumentRange *range, int64_t epochs, int64_t *samples,
+                            Error *error) {
+    Replay replay = {.source = range->source, .rules = range->rules};
+    bool ok = true;
+    *samples = 0;
+    for (int64_t epoch = 0; ok && epoch < epochs; epoch++) {
+        ok = begin_pass(&replay, error);
+        *samples += replay.pass.sample_count;
+    }
+    replay_free(&replay);
+    return ok;
 }

@@ -4,6 +4,8 @@
 // pass in hand. When that runs out, or the rules for cutting samples change, the next pass is made
 // of the text that no sample has held; once that makes no sample, the source is used up, and all of
 // it is unread again. The first pass of a run that began with the source is GPT-NeoX's order.
+//
+// GPT-NeoX has no best_fit, so that is made of such passes from the start, each an epoch.
 #ifndef NEOX_DATA_LOADER_REMAINDER_H
 #define NEOX_DATA_LOADER_REMAINDER_H
 
@@ -21,12 +23,16 @@ typedef struct {
     Source *source;
     const Reading *readings; // oldest first; the last is the one to come
     int64_t count;
-    bool began_the_run; // the first reading is of the run's first phase
+    bool began_the_run; // the first reading is of the run's first phase, in GPT-NeoX's order
 } SourceHistory;
 
 // Orders the samples that the last reading wants. `repeats` is how many of them come after the
 // source is used up.
 bool remainder_build(Packing *packing, int64_t *repeats, SourceHistory history,
                      const DataConfig *cache, Error *error);
+
+// The samples in the first `epochs` passes of a range that nothing has read.
+bool remainder_count_epochs(const DocumentRange *range, int64_t epochs, int64_t *samples,
+                            Error *error);
 
 #endif

@@ -10,6 +10,7 @@
 #include "data/loader/blend.h"
 #include "data/loader/examples.h"
 #include "data/loader/labels.h"
+#include "data/loader/remainder.h"
 #include "data/loader/shuffle.h"
 
 const char *const split_names[SPLIT_COUNT + 1] = {"train", "valid", "test", NULL};
@@ -74,14 +75,15 @@ static bool holds_samples(const DocumentRange *range) {
 // in fine-tuning the seq_length that comes with the model.
 static DocumentRange measure(Source *source, const Config *config, Split split, Span documents) {
     int64_t seed = config->data.shuffle ? config->training.seed : SEED_UNSHUFFLED;
-    DocumentRange range = range_measure(source, (PackingRules){
-                                                    .first = documents.begin,
-                                                    .end = documents.end,
-                                                    .method = config->data.pack_impl,
-                                                    .allow_chopped = config->data.allow_chopped,
-                                                    .seq_length = config->model.seq_length,
-                                                    .seed = seed,
-                                                });
+    DocumentRange range =
+        range_measure(source, (PackingRules){
+                                  .first = documents.begin,
+                                  .end = documents.end,
+                                  .method = packing_method(config->data.pack_impl),
+                                  .allow_chopped = config->data.allow_chopped,
+                                  .seq_length = config->model.seq_length,
+                                  .seed = seed,
+                              });
     if (!config->data.shuffle && range.rules.method == PACK_IMPL_PACKED && holds_samples(&range))
         range.rules.method = PACK_IMPL_UNPACKED;
     bool may_pad = (is_default_part(config, split) || config->checkpoint.finetune) &&
@@ -246,11 +248,22 @@ static bool open_list(Selection *selection, Sources *sources, const Config *conf
     return true;
 }
 
+static bool count_samples(const DocumentRange *range, int64_t epochs, int64_t *samples,
+                          Error *error) {
+    const PackingRules *rules = &range->rules;
+    if ((double)epochs * (double)(rules->end - rules->first) > 0x1p33 ||
+        (double)epochs * (double)range->token_count > 0x1p56)
+        return fail_input(error, "%s epochs of %s are too many to put in order; lower train_epochs",
+                          label_count(epochs).text, range->source->name);
+    return rules->method == PACKING_BEST_FIT ? remainder_count_epochs(range, epochs, samples, error)
+                                             : packing_count_epochs(range, epochs, samples, error);
+}
+
 // Weights in proportion to the samples make the blend use up all the ranges together.
 static bool count_epochs(Selection *selection, int64_t epochs, Error *error) {
     selection->samples = memory_new((size_t)selection->count, sizeof *selection->samples);
     for (int64_t i = 0; i < selection->count; i++) {
-        if (!packing_count_epochs(&selection->ranges[i], epochs, &selection->samples[i], error))
+        if (!count_samples(&selection->ranges[i], epochs, &selection->samples[i], error))
             return false;
         if (selection->count > 1)
             selection->weights[i] = (double)selection->samples[i];

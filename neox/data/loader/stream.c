@@ -10,6 +10,23 @@ static bool build_blend(Stream *stream, Span items, const DataConfig *cache, Err
                        selection->ranges->source->text.prefix, cache, error);
 }
 
+static bool order_range(Packing *packing, const DocumentRange *range, int64_t wanted,
+                        const DataConfig *cache, Error *error) {
+    if (range->rules.method != PACKING_BEST_FIT)
+        return packing_build(packing, range, wanted, cache, error);
+    SourceHistory history = {range->source, &(Reading){range->rules, wanted}, 1};
+    return remainder_build(packing, &(int64_t){0}, history, cache, error);
+}
+
+static bool order_range_once(Packing *packing, const DocumentRange *range, const DataConfig *cache,
+                             Error *error) {
+    if (range->rules.method != PACKING_BEST_FIT)
+        return packing_build_once(packing, range, cache, error);
+    int64_t samples;
+    return remainder_count_epochs(range, 1, &samples, error) &&
+           order_range(packing, range, samples, cache, error);
+}
+
 // Only the `needed` items of the blend are worked out, however many samples the sources make.
 static bool order_afresh(Stream *stream, const int64_t *demands, int64_t needed, int64_t period,
                          const DataConfig *cache, Error *error) {
@@ -17,7 +34,7 @@ static bool order_afresh(Stream *stream, const int64_t *demands, int64_t needed,
     stream->packings = memory_new((size_t)selection->count, sizeof *stream->packings);
     int64_t samples = 0;
     for (int64_t i = 0; i < selection->count; i++) {
-        if (!packing_build(&stream->packings[i], &selection->ranges[i], demands[i], cache, error))
+        if (!order_range(&stream->packings[i], &selection->ranges[i], demands[i], cache, error))
             return false;
         samples += stream->packings[i].order.sample_count;
     }
@@ -42,7 +59,7 @@ bool stream_order_once(Stream *stream, const DataConfig *cache, Error *error) {
     Selection *selection = &stream->selection;
     stream->packings = memory_new((size_t)selection->count, sizeof *stream->packings);
     for (int64_t i = 0; i < selection->count; i++) {
-        if (!packing_build_once(&stream->packings[i], &selection->ranges[i], cache, error))
+        if (!order_range_once(&stream->packings[i], &selection->ranges[i], cache, error))
             return false;
         selection->weights[i] = (double)stream->packings[i].order.sample_count;
         stream->length += stream->packings[i].order.sample_count;
@@ -95,7 +112,9 @@ void stream_free(Stream *stream) {
 double stream_epoch_samples(const Stream *stream, int64_t source) {
     const DocumentRange *range = &stream->selection.ranges[source];
     const Order *order = stream->packings ? &stream->packings[source].order : NULL;
-    if (range->rules.method != PACK_IMPL_PACK_UNTIL_OVERFLOW || !order || order->sample_count == 0)
+    int64_t method = range->rules.method;
+    if ((method != PACK_IMPL_PACK_UNTIL_OVERFLOW && method != PACKING_BEST_FIT) || !order ||
+        order->sample_count == 0)
         return range_epoch_samples(range);
     return (double)range_epoch_documents(range) * (double)order->sample_count /
            (double)order->entry_count;

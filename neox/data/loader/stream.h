@@ -27,7 +27,7 @@ bool stream_order_phase(Stream *stream, const DataPosition *position, const Data
 
 void stream_free(Stream *stream); // harmless on {0}
 
-// The samples in an epoch of one source. For pack_until_overflow it is a mean, or an estimate.
+// The samples in an epoch of one source. If whole documents share them: a mean, or an estimate.
 double stream_epoch_samples(const Stream *stream, int64_t source);
 
 bool stream_read(Stream *stream, int64_t item, Sample *sample, Error *error);
