@@ -195,8 +195,8 @@ void engine_create(Engine *engine, const Config *config, const Comm *comm, DType
     place_scratch(engine, &engine->plan);
 }
 
-void engine_release_weights(Engine *engine) {
-    engine->zero.has_live_weights = false;
+void engine_set_live_weights(Engine *engine, bool are_live) {
+    engine->zero.has_live_weights = are_live;
     engine->plan = engine->host_plan = memory_plan_dry();
     place(engine, &engine->plan, &engine->host_plan);
     place_scratch(engine, &engine->plan);

@@ -49,8 +49,8 @@ typedef struct {
 void engine_create(Engine *engine, const Config *config, const Comm *comm, DType precision);
 void engine_free(Engine *engine); // harmless on {0}
 
-// Plans again, with ZeRO 3's weights no longer live. On every rank or none, before engine_allocate.
-void engine_release_weights(Engine *engine);
+// Plans again, before engine_allocate. Every rank must end up with the same choice.
+void engine_set_live_weights(Engine *engine, bool are_live);
 
 // Like engine_create, with weights alone: no gradients, and no optimizer. With limits of {0} it
 // measures the loss of batches. Otherwise it predicts, in passes that the caller sizes and gives to

@@ -85,6 +85,16 @@ static bool fail_to_fit(const Engine *engine, int64_t available, Error *error) {
     return false;
 }
 
+// A share and the buffers can be larger than the whole, where the vocabulary is most of the model.
+bool fit_lacks_room_for_weights(Engine *engine, int64_t needs, int64_t available) {
+    if (!engine->zero.has_live_weights || needs <= available - available / 10)
+        return false;
+    engine_set_live_weights(engine, false);
+    int64_t released = engine->plan.total;
+    engine_set_live_weights(engine, true);
+    return released < engine->plan.total;
+}
+
 // The ranks on one machine share its memory, and are taken to need about the same.
 bool fit_check(Engine *engine, Error *error) {
     Backend *backend = engine->backend;
@@ -92,8 +102,8 @@ bool fit_check(Engine *engine, Error *error) {
     int64_t available =
         ok ? backend_available_bytes(backend) / (backend->is_gpu ? 1 : job()->local_size) : 0;
     if (engine->zero.has_live_weights &&
-        comm_any(engine->comm, fit_is_tight(&engine->plan, available)))
-        engine_release_weights(engine);
+        comm_any(engine->comm, fit_lacks_room_for_weights(engine, engine->plan.total, available)))
+        engine_set_live_weights(engine, false);
     if (!ok || !backend_synchronize(backend, error)) // the dry run may have met a problem
         return false;
     heartbeat_note_memory(backend->is_gpu, available);

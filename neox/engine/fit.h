@@ -9,10 +9,9 @@
 // keys that would make it fit.
 bool fit_check(Engine *engine, Error *error);
 
-// Whether a plan with live weights leaves too little, under a tenth, of the memory that is free.
-static inline bool fit_is_tight(const MemoryPlan *plan, int64_t available) {
-    return plan->total > available - available / 10;
-}
+// Whether this rank has live weights, and no room for them: with all that it `needs`, under a tenth
+// of what is `available` would be left, and releasing them would leave more.
+bool fit_lacks_room_for_weights(Engine *engine, int64_t needs, int64_t available);
 
 // What LoRA or NF4 could still do for a run that does not fit, or NULL.
 const char *fit_advise_adapters(const Config *config);

@@ -90,6 +90,7 @@ static void place_buffer(ZeroState *zero, int index, MemoryPlan *plan) {
     if (!user)
         return;
     BucketKind kind = user->bucket->kind;
+    *buffer = (ZeroBuffer){0};
     if (buffers_weights(zero, user))
         buffer->weights = memory_plan_take(plan, MEMORY_WEIGHTS,
                                            weights_dtype(&zero->model->settings, kind), 1, extent);

@@ -57,7 +57,7 @@ typedef struct {
     int stage;               // of all but the experts' buckets
     bool is_ordered;         // see zero_gradients.h
     bool has_live_gradients; // which changes the order of their sums, so the config alone decides
-    bool has_live_weights;   // which changes no bit; it may be cleared, before another zero_place
+    bool has_live_weights;   // which changes no bit; it may change, before another zero_place
     DType reduction_dtype;   // f32 if there is none
     ZeroBucket *buckets;
     ZeroBuffer buffers[BUFFER_COUNT];

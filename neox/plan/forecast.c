@@ -234,8 +234,10 @@ static Forecast forecast_stages(const Config *config, const Cluster *cluster, in
         }
         forecast.offloaded_bytes =
             max_i64(forecast.offloaded_bytes, dry_run.engine.host_plan.bytes[MEMORY_OPTIMIZER]);
-        forecast.releases_weights = dry_run.engine.zero.has_live_weights && cluster->rank_bytes &&
-                                    fit_is_tight(&memory, cluster->rank_bytes - forecast.overhead);
+        forecast.releases_weights =
+            cluster->rank_bytes &&
+            fit_lacks_room_for_weights(&dry_run.engine, memory.total,
+                                       cluster->rank_bytes - forecast.overhead);
         goes_on = forecast.peak_bytes <= limit && !forecast.releases_weights;
         if (goes_on)
             add_costs(&forecast, &pace, &dry_run, cluster, micro_batches);

@@ -147,6 +147,17 @@ def test_nccl_takes_all_its_memory_before_the_check_that_the_run_fits(new_run, n
     assert re.search("this run needs .* but 0 B is free", train(new_run(**keys), 2, **memory))
 
 
+def test_live_weights_give_way_when_memory_is_short_and_no_bit_changes(new_run):
+    keys = keys_for("dp2 zero3 live", num_layers=8, ffn_hidden_size=30, train_iters=2, eval_iters=0)
+    roomy, short = new_run(**keys), new_run(**keys)
+    printed = train(roomy)
+    assert "whole weights and gradients stay" in printed and 0.9 < device_mebibytes(printed) < 1
+    released = train(short, FREE_MIB=32 + 256 + 1)
+    assert "whole gradients stay" in released
+    assert device_mebibytes(released) < device_mebibytes(printed)
+    assert_same_bits(roomy, short)
+
+
 def test_without_num_gpus_each_gpu_gets_a_rank(new_run):
     assert "2 ranks over NCCL" in train(new_run(**keys_for("", num_gpus=None)), GPUS=2)
 

@@ -35,6 +35,7 @@ def references(tmp_path_factory, toy_corpus):
         "dp2 zero1",
         "dp3 zero2",
         "dp2 zero3 offload",
+        "dp3 zero3 live",
         "dp3 zero3 recompute2",
         "tp2",
         "tp4",
@@ -75,6 +76,7 @@ def test_a_layout_gives_the_run_of_one_process(new_run, references, model, name)
         ("bare", "tp2 pp2 sp recompute"),
         ("bare", "dp4 zero1 groups2 micro3"),
         ("llama", "pp2 dp2 zero3 zb"),
+        ("llama", "pp2 dp2 zero3 live zb"),
         ("opt", "tp2 pp3 sp zb"),
         ("scaled", "tp2 pp2 dp2 zero1 sp zb"),
         ("gemma", "tp2 pp2 sp zb"),
@@ -98,6 +100,16 @@ def test_putting_off_the_weights_gradients_changes_no_bit(new_run, dropout):
     assert "1F1B" in plain.train(threads=1)
     assert "ZB-H1" in deferring.train(threads=1)
     assert_same_bits(plain, deferring)
+
+
+def test_live_weights_change_no_bit_and_live_gradients_make_those_of_stage_1(new_run):
+    keys = MODELS["tied"] | {"train_iters": 3, "eval_iters": 1}
+    first, live = (new_run(**keys | layout(name)) for name in ("dp2 zero1", "dp2 zero3 live"))
+    first.train(threads=1)
+    assert "whole weights and gradients stay" in live.train(threads=1, exit_interval=2)
+    released = {"zero_optimization.stage3_max_reuse_distance": 0}
+    assert "whole gradients stay" in live.train(threads=1, **released)
+    assert_same_bits(first, live)
 
 
 def test_sequence_parallelism_without_dropout_and_without_leaks(new_run):

@@ -60,6 +60,7 @@ def test_traffic_and_bubble_follow_the_formulas():
         "dp4": 2 * 4 * size * ring,
         "dp4 zero1": (4 + 2) * size * ring,
         "dp4 zero2": (4 * micro_batches + 2) * size * ring,
+        "dp4 zero3 live": (4 + 2) * size * ring,
     }.items():
         sent = pythia(name)["bytes_sent_per_step"]
         assert sent == {"data": pytest.approx(expected, rel=1e-4), "tensor": 0, "pipeline": 0}
@@ -72,6 +73,22 @@ def test_traffic_and_bubble_follow_the_formulas():
     assert plain["bytes_sent_per_step"]["pipeline"] == stream
     assert interleaved["bytes_sent_per_step"]["pipeline"] == 3 * stream
     assert (plain["bubble"], interleaved["bubble"]) == pytest.approx((1 / 33, 1 / 65))
+
+
+def test_zero_3_keeps_a_small_model_live_only_between_micro_batches_and_while_memory_allows():
+    keys = layout("dp8 zero3 live") | {"device": "cuda"}
+
+    def state(*flags, **changes):
+        memory = plan(PYTHIA / "70M.yml", *flags, **keys | changes)["memory"]
+        return memory["weights"], memory["gradients"]
+
+    whole, divided = state(**layout("dp8")), state(**layout("dp8 zero3"))
+    assert divided[0] < whole[0] and divided[1] < whole[1]
+    assert state() == whole and state(train_batch_size=8 * 32) == divided
+    assert state(layout_invariant=True)[0] == whole[0]
+    peak = plan(PYTHIA / "70M.yml", **keys)["peak_bytes_per_rank"]
+    assert state("--gpu-memory", f"{1.2 * peak / GIB}G") == whole
+    assert state("--gpu-memory", f"{peak / GIB}G") == (divided[0], whole[1])
 
 
 @pytest.mark.parametrize("keys", [{}, {"train_iters": None, "train_epochs": 2}])
