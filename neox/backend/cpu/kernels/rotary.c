@@ -1,4 +1,5 @@
 #include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/lookahead.h"
 #include "backend/cpu/ranges.h"
 #include "backend/heads.h"
 
@@ -41,7 +42,8 @@ static void rotate_rows(const void *context, Range rows, int thread) {
         float *head = row_of(rotation.packed, token);
         for (int64_t key = 0; key < qkv.key_heads; key++, head += qkv.head_size) {
             for (int64_t i = 0; i < rotated; i++, head += qkv.head_size) {
-                __builtin_prefetch(head + 2 * rotation.packed.columns, 1);
+                for (int64_t channel = 0; channel < 2 * pairs; channel += LINE)
+                    __builtin_prefetch(head + 2 * rotation.packed.columns + channel, 1);
                 rotate(head, table, pairs, rotation.direction);
             }
         }

@@ -23,4 +23,11 @@ ALWAYS_INLINE void store_streaming(float *destination, Vector value, int64_t cou
     store_some(destination, value, count);
 }
 
+ALWAYS_INLINE float dot_streaming(const float *a, const float *b, int64_t count) {
+    Vector total = splat(0);
+    for (int64_t i = 0; i < count; i += LANES)
+        total += load_streaming(a + i, count - i) * load_streaming(b + i, count - i);
+    return sum_lanes(total);
+}
+
 #endif

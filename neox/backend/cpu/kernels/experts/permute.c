@@ -1,8 +1,7 @@
 // From tokens to the experts' rows, and back. A task has some tokens, and all of their rows.
 #include <math.h>
 
-#include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/ranges.h"
+#include "backend/cpu/kernels/stream.h"
 
 // A counting sort. Each offset serves as its expert's cursor, one place to the right of its own.
 static void sort_task(const void *context, int64_t task, int thread) {
@@ -32,14 +31,22 @@ static float *placed_row(Tensor rows, Tensor places, int64_t token, int64_t j) {
     return row_of(rows, ((const int32_t *)places.address)[token * places.columns + j]);
 }
 
+// An expert's rows are in the order of their tokens, so each expert is one more stream.
+ALWAYS_INLINE void scale_row(float *to, const float *from, float scale, int64_t width, bool adds) {
+    for (int64_t i = 0; i < width; i += LANES) {
+        Vector scaled = load_streaming(from + i, width - i) * scale;
+        store_streaming(to + i, adds ? scaled + load_some(to + i, width - i) : scaled, width - i);
+    }
+}
+
 static void permute_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const Permute *operation = context;
     Tensor tokens = operation->tokens.value;
     for (int64_t token = rows.first; token < rows.end; token++)
         for (int64_t j = 0; j < operation->places.columns; j++)
-            memcpy(placed_row(operation->rows.value, operation->places, token, j),
-                   row_of(tokens, token), tokens.columns * sizeof(float));
+            scale_row(placed_row(operation->rows.value, operation->places, token, j),
+                      row_of(tokens, token), 1, tokens.columns, false);
 }
 
 void KERNEL(permute_forward)(Backend *backend, const Permute *operation) {
@@ -52,20 +59,13 @@ static void permute_rows_backward(const void *context, Range rows, int thread) {
     Tensor tokens = operation->tokens.gradient;
     for (int64_t token = rows.first; token < rows.end; token++)
         for (int64_t j = 0; j < operation->places.columns; j++)
-            add_floats(row_of(tokens, token),
-                       placed_row(operation->rows.gradient, operation->places, token, j),
-                       tokens.columns);
+            scale_row(row_of(tokens, token),
+                      placed_row(operation->rows.gradient, operation->places, token, j), 1,
+                      tokens.columns, true);
 }
 
 void KERNEL(permute_backward)(Backend *backend, const Permute *operation) {
     run_ranges(backend, rows_of(operation->tokens.gradient), permute_rows_backward, operation);
-}
-
-ALWAYS_INLINE void scale_row(float *to, const float *from, float scale, int64_t width, bool adds) {
-    for (int64_t i = 0; i < width; i += LANES) {
-        Vector scaled = load_some(from + i, width - i) * scale;
-        store_some(to + i, adds ? scaled + load_some(to + i, width - i) : scaled, width - i);
-    }
 }
 
 static float shared_weight(const Combine *operation, int64_t token) {
@@ -99,7 +99,7 @@ static void combine_rows_backward(const void *context, Range rows, int thread) {
     for (int64_t token = rows.first; token < rows.end; token++) {
         const float *gradient = row_of(operation->output.gradient, token);
         for (int64_t j = 0; j < operation->places.columns; j++) {
-            row_of(operation->weights.gradient, token)[j] = dot(
+            row_of(operation->weights.gradient, token)[j] = dot_streaming(
                 gradient, placed_row(operation->rows.value, operation->places, token, j), width);
             scale_row(placed_row(operation->rows.gradient, operation->places, token, j), gradient,
                       row_of(operation->weights.value, token)[j], width, false);

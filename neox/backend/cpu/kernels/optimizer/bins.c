@@ -23,13 +23,7 @@ static void bin_runs(const void *context, Range range, int thread) {
     double *bins = bins_of(binning, thread);
     for (int64_t first = range.first; first < range.end; first += SQUARES_RUN) {
         const float *run = floats(binning->operation->input) + first;
-        Vector squares = splat(0);
-        for (int64_t i = 0, count = min_i64(SQUARES_RUN, range.end - first); i < count;
-             i += LANES) {
-            Vector value = load_streaming(run + i, count - i);
-            squares += value * value;
-        }
-        float sum = sum_lanes(squares);
+        float sum = dot_streaming(run, run, min_i64(SQUARES_RUN, range.end - first));
         int bin = square_bin(&sum);
         bins[bin] += sum;
     }

@@ -56,14 +56,8 @@ typedef struct {
 
 static double square_piece(const float *input, Range range) {
     double total = 0;
-    for (int64_t first = range.first; first < range.end; first += FLOAT_RUN) {
-        Vector run = splat(0);
-        for (int64_t i = first; i < min_i64(first + FLOAT_RUN, range.end); i += LANES) {
-            Vector value = load_streaming(input + i, range.end - i);
-            run += value * value;
-        }
-        total += sum_lanes(run);
-    }
+    for (int64_t i = range.first; i < range.end; i += FLOAT_RUN)
+        total += dot_streaming(input + i, input + i, min_i64(FLOAT_RUN, range.end - i));
     return total;
 }
 
