@@ -133,5 +133,6 @@ void wrapped_monitor_end_step(Monitor *monitor, const StepReport *report) {
     puts("]]]");
     fflush(stdout);
     simulation.count = 0;
+    lap_seconds(); // or the next lap would be credited with any wait to print
     begin_lap();
 }
