@@ -1,15 +1,15 @@
 # make            build/neox; installs nothing
-# make demo       train a small model for a minute; CORPUS=path for your own text
+# make demo       build quickly, train a small model and print samples; CORPUS=path for your own text
 # make install    into PREFIX (/usr/local); also uninstall, and dist for a source tarball
 # make test       the tests
 # make test-peers comparisons with PyTorch and Hugging Face
-# make bench      speed and memory beside PyTorch; BENCH=name for one part
+# make bench      speed and memory beside PyTorch and JAX; BENCH=name for one part
 # make fuzz       the readers of files under libFuzzer; FUZZ=name, FUZZ_SECONDS=n
 # make gpu-check  everything that needs a real GPU, in one report
 # make bundle     a folder that takes neox and that check to another machine
 # make lint       formatting, linters and types; docs/CONTRIBUTING.md lists the other checks
 #
-# BUILD=folder  CUDA=0  MPI=0  ONEDNN=0 (our own matmuls only)  SANITIZE=1 (ASan and UBSan)  WERROR=1
+# BUILD=folder  CUDA=0  MPI=0  ONEDNN=0  SANITIZE=1 (ASan and UBSan)  WERROR=1
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -58,6 +58,7 @@ include neox/comm/rules.mk
 include tests/rules.mk
 include tests/fuzz/rules.mk
 include tests/cuda_sim.mk
+include tools/demo.mk
 include tools/gpu.mk
 include tools/install.mk
 
@@ -81,22 +82,17 @@ $(BUILD)/options: FORCE
 	@echo '$(OPTIONS)' | cmp -s - $@ || echo '$(OPTIONS)' > $@
 
 # What `neox env` says of the build.
-$(BUILD)/objects/neox/cli/commands/env.o: private COMPILE += -DNEOX_OPTIONS='"$(foreach name, \
-    CUDA CUDNN HAS_NCCL MPI ONEDNN SANITIZE,$(name:HAS_%=%)=$(if $(filter-out 0,$($(name))),1,0))"'
+describe_options = $(foreach name,$(1),$(name:HAS_%=%)=$(if $(filter-out 0,$($(name))),1,0))
+$(BUILD)/objects/neox/cli/commands/env.o: private COMPILE += \
+    -DNEOX_OPTIONS='"$(call describe_options,CUDA CUDNN HAS_NCCL MPI ONEDNN SANITIZE)"'
 
 # For targets that install packages first, and so cannot list the build as a prerequisite.
 MAKE_QUIETLY = $(MAKE) --no-print-directory -s $(if $(findstring -j,$(MAKEFLAGS)),,-j$(shell nproc))
 
-demo:
-	@tools/packages.sh install $(PACKAGE_GROUPS)
-	@echo "Building $(BUILD)/neox"
-	@+$(MAKE_QUIETLY) all
-	@tools/demo.sh $(BUILD)
-
 clean:
 	rm -rf $(BUILD)
 
-.PHONY: all demo clean FORCE
+.PHONY: all clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 -include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

@@ -1,34 +1,42 @@
-# What `make demo` trains, in about a minute on two cores. The demo sets a tokenizer that it has
-# learned; as it stands here, this is a model of bytes and needs no tokenizer files.
+# What `make demo` trains, in under a minute on two cores: the recipe of configs/fast/. The demo
+# sets a tokenizer that it has learned; as it stands here, this is a model of bytes and needs none.
 
 num_layers: 3
-hidden_size: 128
-num_attention_heads: 4
+hidden_size: 96
+num_attention_heads: 3
+ffn_hidden_size: 256
 seq_length: 128
 max_position_embeddings: 128
 pos_emb: rotary
-gpt_j_residual: true
+norm: rmsnorm
+qk_norm: per_head
+activation: swiglu
+use_bias_in_mlp: false
+scale_embedding: true
+no_weight_tying: true
 init_method: small_init
-output_layer_init_method: scaled_normal
+output_layer_init_method: wang_init
 
 optimizer:
-  type: Adam
+  type: Muon
   params:
-    lr: 4.0e-3
+    lr: 1.4e-2
     betas: [0.9, 0.95]
-lr_decay_style: cosine
-warmup: 0.05
-min_lr: 2.0e-4
+    momentum: 0.85
+weight_decay: 0.1
+lr_decay_style: wsd
+wsd_decay_fraction: 0.6
+warmup: 0.02
 
 train_iters: 1000
 train_batch_size: 16
-eval_interval: 250
-eval_iters: 8
-log_interval: 50
+eval_interval: 100
+eval_iters: 6
+log_interval: 100
 
 tokenizer_type: CharLevelTokenizer
 data_path: build/demo/corpus_text_document
-split: 90, 10, 0
+split: 95, 5, 0
 
 save: build/demo/checkpoints
 checkpoint_factor: 500

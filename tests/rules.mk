@@ -27,7 +27,7 @@ $(VENV)/%.installed: tests/requirements/%.txt | $(VENV)/bin/pip
 
 # Many of these tests wait for a timeout or a launcher, so there is a worker to spare.
 test:
-	@tools/packages.sh install $(PACKAGE_GROUPS) python test
+	@tools/packages.sh install $(PACKAGE_GROUPS) python test demo
 	@+$(MAKE_QUIETLY) all unit-tests $(VENV)/test.installed
 	$(PYTEST) -n $$(($$(nproc) + 1)) tests $(addprefix --ignore=tests/,peers cuda_sim slurm tools)
 
@@ -64,9 +64,9 @@ $(BUILD)/simulated_threads: $(BUILD)/objects/tools/bench/simulated_threads.o $(C
 	$(LINK) -Wl,--wrap=cpu_backend_create,--wrap=run_tasks,--wrap=monitor_end_step -o $@ $^ $(LDLIBS)
 
 BENCH ?= cpu threads lengths startup parallel invariance experts mamba recipe mup tokenizing \
-         corpus_memory saving generation finetuning plan_memory
+         corpus_memory saving generation finetuning plan_memory demo
 bench:
-	@tools/packages.sh install $(PACKAGE_GROUPS) python peers gcide bench
+	@tools/packages.sh install $(PACKAGE_GROUPS) python peers gcide demo bench
 	@+$(MAKE_QUIETLY) all $(BUILD)/fma_ceiling $(BUILD)/simulated_threads $(VENV)/bench.installed
 	@for name in $(BENCH); do \
 	    $(TOOLS_PATH) $(VENV)/bin/python tools/bench/$$name.py --build $(BUILD) || exit; done

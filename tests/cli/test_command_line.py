@@ -89,16 +89,6 @@ def test_a_full_disk_under_stdout_is_a_failure():
         assert subprocess.run([NEOX, "--help"], stdout=full, stderr=subprocess.PIPE).returncode == 1
 
 
-def test_the_demo_trains_on_the_projects_own_text(tmp_path):
-    (tmp_path / "neox").symlink_to(NEOX)
-    command = ["tools/demo.sh", tmp_path, "--set", "train_iters=12", "--set", "eval_iters=1"]
-    process = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert process.returncode == 0, process.stderr
-    first, last = map(float, re.findall(r"^step .* loss +([\d.]+)", process.stderr, re.MULTILINE))
-    assert last < first - 1
-    assert process.stderr.splitlines()[-1].startswith("1 sample | ")
-
-
 def test_plain_make_names_a_missing_package(tmp_path):
     compiler = tmp_path / "cc"
     compiler.write_text("#!/bin/sh\ngrep -qv yaml.h\n")
