@@ -4,14 +4,10 @@
 
 #include "model/flops.h"
 
-// What a FLOP of the output layer costs, against one of a block. That layer is one large matmul,
-// while a block has attention, norms and activations between its smaller ones.
-static const double HEAD_FLOP_COST = 0.8;
-
 // Every block counts as the average one, and the embedding as nothing.
 static int64_t blocks_beside_the_head(const ModelConfig *model, int64_t parts) {
-    double head = HEAD_FLOP_COST * layer_flops_per_token(model, model->num_layers + 1);
-    double block = 0, least = INFINITY;
+    double head = layer_flops_per_token(model, model->num_layers + 1), least = INFINITY;
+    double block = 0;
     for (int64_t layer = 1; layer <= model->num_layers; layer++)
         block += layer_flops_per_token(model, layer);
     block /= (double)model->num_layers;

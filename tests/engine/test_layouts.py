@@ -161,7 +161,7 @@ def test_every_rank_writes_its_own_part_and_nothing_twice(new_run):
 def test_stages_are_balanced_with_the_output_layer_counted(new_run):
     keys = MODELS["untied"] | layout("pp2") | {"num_layers": 8, "train_iters": 1, "eval_iters": 0}
     run = new_run(**keys, save=None, load=None)
-    assert "with 5 + 3 blocks" in run.train(threads=1, make_vocab_size_divisible_by=1000)
+    assert "with 5 + 3 blocks" in run.train(threads=1)
     assert "with 8 + 0 blocks" in run.train(threads=1, make_vocab_size_divisible_by=5000)
 
 
