@@ -27,7 +27,7 @@ typedef struct {
 } Lap;
 
 static struct {
-    int threads;
+    int workspaces;
     const Operations *operations;
     const char *operation;
     Lap *laps;
@@ -77,14 +77,15 @@ typedef struct {
     const void *context;
 } Region;
 
-// The tasks take the threads' workspaces in turn, so they find them no warmer than real ones would.
+// A real thread's workspace may have stayed in its core's cache. One core cannot hold them all, so
+// taking them in turn errs on the slow side, and SIMULATED_WARM, which reuses one, on the fast.
 static void time_tasks(const void *context, int64_t only_task, int only_thread) {
     (void)only_task, (void)only_thread;
     const Region *region = context;
     const char *operation = simulation.operation == HOST ? "clear" : simulation.operation;
     for (int64_t task = 0; task < region->count; task++) {
         begin_lap();
-        region->function(region->context, task, (int)(task % simulation.threads));
+        region->function(region->context, task, (int)(task % simulation.workspaces));
         end_lap(task == 0 ? operation : NULL);
     }
 }
@@ -112,8 +113,9 @@ Backend *wrapped_cpu_backend_create(const char *instruction_set, Error *error) {
     if (!backend)
         return NULL;
     const char *threads = getenv("SIMULATED_THREADS");
-    simulation.threads = threads ? (int)strtol(threads, NULL, 10) : 1;
-    ((CpuBackend *)backend)->threads = simulation.threads;
+    CpuBackend *cpu = (CpuBackend *)backend;
+    cpu->threads = threads ? (int)strtol(threads, NULL, 10) : 1;
+    simulation.workspaces = getenv("SIMULATED_WARM") ? 1 : cpu->threads;
     simulation.operations = backend->run;
     backend->run = &named_operations;
     return backend;

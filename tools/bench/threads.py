@@ -125,13 +125,17 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=64)
     parser.add_argument("--steps", type=int, default=1, help="to warm up, before the timed one")
     parser.add_argument("--keys", type=json.loads, default={}, help="more of the config, as JSON")
+    parser.add_argument("--warm", action="store_true", help="as if workspaces stayed in cache")
     arguments = parser.parse_args()
 
     os.environ["OMP_NUM_THREADS"] = "1"
+    if arguments.warm:
+        os.environ["SIMULATED_WARM"] = "1"
     print(
         f"A SIMULATION of {arguments.threads} threads, from tasks timed on one. It assumes "
         f"{1e6 * REGION_SECONDS:g} us for each parallel region,\n{1e6 * CLAIM_SECONDS:g} us at the "
-        "shared counter for each later task, and no limit to the memory's bandwidth."
+        "shared counter for each later task, and no limit to the memory's bandwidth.\n"
+        f"Each task finds its workspace {'in' if arguments.warm else 'out of'} its core's cache."
     )
     neox = arguments.build / "simulated_threads"
     with tempfile.TemporaryDirectory() as name:
