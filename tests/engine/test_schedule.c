@@ -278,12 +278,12 @@ UNIT_TEST(an_eager_one_has_the_same_bubble_and_about_one_more_slot) {
                 PipelineShape blocking = {stages, 1, count, true, zero_bubble}, eager = blocking;
                 eager.overlapped = eager.eager = true;
                 assert_int_equal(play_out(eager, 2), play_out(blocking, 2));
-                PipelineShape full = eager;
-                full.micro_batches = 3 * stages;
+                PipelineShape larger = eager;
+                larger.micro_batches = (int)min_i64(count + 1, 3 * (int64_t)stages);
                 for (int stage = 0; stage < stages; stage++) {
                     int more = 1 + (zero_bubble && stage == stages - 1);
                     assert_true(slots_of(eager, stage) <= slots_of(blocking, stage) + more);
-                    assert_true(slots_of(eager, stage) <= slots_of(full, stage));
+                    assert_true(slots_of(eager, stage) <= slots_of(larger, stage));
                 }
             }
         }

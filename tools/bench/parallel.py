@@ -17,6 +17,10 @@ LAYOUTS: dict[str, dict[str, object]] = {
     "one rank": {},
     "data parallel": {"num_gpus": 2},
     "with ZeRO 3": {"num_gpus": 2, "zero_stage": 3},
+    "and nothing live": {
+        "num_gpus": 2,
+        "zero_optimization": {"stage": 3, "max_live_gradients": 0, "stage3_max_live_parameters": 0},
+    },
     "tensor parallel": {"num_gpus": 2, "model_parallel_size": 2},
     "pipeline parallel": {"num_gpus": 2, "pipe_parallel_size": 2},
     "with zero_bubble": {"num_gpus": 2, "pipe_parallel_size": 2, "zero_bubble": True},
