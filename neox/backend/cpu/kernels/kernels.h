@@ -15,16 +15,4 @@
 #define DECLARE_KERNEL(name, Description) void KERNEL(name)(Backend *, const Description *);
 BACKEND_OPERATIONS(DECLARE_KERNEL)
 
-enum {
-    ROWS_PER_TASK = 64 // for operations that work a row at a time
-};
-
-static inline int64_t row_tasks(Tensor tensor) {
-    return divide_up(tensor.rows, ROWS_PER_TASK);
-}
-
-static inline Range task_rows(Tensor tensor, int64_t task) {
-    return range_of(task, ROWS_PER_TASK, tensor.rows);
-}
-
 #endif

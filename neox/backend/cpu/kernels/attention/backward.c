@@ -13,9 +13,10 @@
 #include "backend/heads.h"
 
 enum {
-    SPAN_STEP = 128,       // narrower cells would spend too long on copies and partial sums
-    CELLS_WANTED = 256,    // in an operation, where those on the diagonal count as halves
-    PREFETCHED_SPAN = 256, // a wider cell would evict what was fetched for it
+    MIN_SPAN = 128,        // narrower cells would spend too long on copies and partial sums
+    CELLS_WANTED = 128,    // in an operation, where those on the diagonal count as halves
+    PREFETCHED_SPAN = 384, // a wider cell would evict what was fetched for it
+    SUM_ROWS = 32,         // positions of a split key head, whose gradients one task adds up
 };
 
 typedef struct {
@@ -94,31 +95,25 @@ static void add_key_sums(const Head *head, Place place, const Cell *cell, Range 
              rows.count, head->size, is_first);
 }
 
-// Where the cell's sums will go, and the queries of the next row of cells.
-static void prefetch_around(CellWorker *worker, const Cell *cell) {
+static void prefetch_gradients(CellWorker *worker, const Cell *cell) {
     const Head *head = worker->head;
-    Prefetcher *prefetcher = &worker->prefetcher;
-    int64_t size = head->size, length = head->operation->qkv.sequence_length;
     if (cell->keys.count > PREFETCHED_SPAN)
         return;
-    prefetch_rows(prefetcher, FETCH_KEY_GRADIENTS, head->gradients.key, cell->keys, 2 * size);
-    if (cell->keys.first > 0)
-        return;
-    Range later = piece_of(range_between(cell->queries.end, length), 0, cell->queries.count);
-    prefetch_rows(prefetcher, FETCH_RESULTS, head->gradients.query, cell->queries, size);
-    prefetch_rows(prefetcher, FETCH_LATER_QUERIES, head->values.query, later, size);
-    prefetch_rows(prefetcher, FETCH_LATER_INCOMING, head->gradients.output, later, size);
-    prefetch_rows(prefetcher, FETCH_LATER_OUTPUTS, head->values.output, later, size);
+    prefetch_rows(&worker->prefetcher, FETCH_KEY_GRADIENTS, head->gradients.key, cell->keys,
+                  2 * head->size);
+    if (cell->keys.first == 0)
+        prefetch_rows(&worker->prefetcher, FETCH_QUERY_GRADIENTS, head->gradients.query,
+                      cell->queries, head->size);
 }
 
 static void differentiate_head(const Work *work, int64_t number, float *workspace) {
     Head head = head_open(work->operation, number);
     CellWorker worker;
-    cell_worker_open(&worker, &head, workspace + work->sums_floats);
+    cell_worker_open(&worker, &head, true, workspace + work->sums_floats);
     for (Place place = {number}; place.row < work->spans; place.row++)
         for (place.column = 0; place.column <= place.row; place.column++) {
             Cell cell = cell_at(work, place, workspace);
-            prefetch_around(&worker, &cell);
+            prefetch_gradients(&worker, &cell);
             cell_differentiate(&worker, &cell);
             add_query_sums(&head, place, &cell, cell.queries);
             add_key_sums(&head, place, &cell, cell.keys);
@@ -131,7 +126,7 @@ static void differentiate_split_cell(const Work *work, int64_t index, float *wor
     Head head = head_open(work->operation, place.head);
     Cell cell = split_cell_at(work, place);
     CellWorker worker;
-    cell_worker_open(&worker, &head, workspace + work->sums_floats);
+    cell_worker_open(&worker, &head, false, workspace + work->sums_floats);
     cell_differentiate(&worker, &cell);
 }
 
@@ -145,10 +140,6 @@ static void differentiate(const void *context, int64_t task, int thread) {
         for (int64_t i = 0; i < work->sharers; i++)
             differentiate_head(work, task * work->sharers + i, workspace);
 }
-
-enum {
-    SUM_ROWS = 16 // positions of a split key head, whose gradients one task adds up
-};
 
 static void add_split_cells(const void *context, int64_t task, int thread) {
     (void)thread;
@@ -173,8 +164,8 @@ static void add_split_cells(const void *context, int64_t task, int thread) {
 // There are heads * (length / span)^2 / 2 cells. As that is bounded, their sums are linear in the
 // length.
 static int64_t span_of(int64_t heads, int64_t length) {
-    int64_t span = (int64_t)(length * sqrt(heads / (2.0 * CELLS_WANTED)));
-    return min_i64(max_i64(span / SPAN_STEP, 1) * SPAN_STEP, length);
+    int64_t blocks = lround(length * sqrt(heads / (2.0 * CELLS_WANTED)) / QUERIES);
+    return min_i64(max_i64(blocks * QUERIES, MIN_SPAN), length);
 }
 
 void KERNEL(attention_backward)(Backend *backend, const Attention *operation) {

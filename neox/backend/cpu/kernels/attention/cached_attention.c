@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "backend/cpu/kernels/attention/scores.h"
+#include "backend/cpu/ranges.h"
 #include "backend/heads.h"
 #include "backend/softcap.h"
 
@@ -19,11 +20,10 @@ static int32_t integer_at(Tensor tensor, int64_t index) {
     return ((const int32_t *)tensor.address)[index];
 }
 
-static void remember_rows(const void *context, int64_t task, int thread) {
+static void remember_rows(const void *context, Range rows, int thread) {
     (void)thread;
     const CachedAttention *operation = context;
     const Heads *qkv = &operation->qkv;
-    Range rows = task_rows(operation->output, task);
     for (int64_t token = rows.first; token < rows.end; token++) {
         int64_t slot = integer_at(operation->slots, token);
         for (int64_t key = 0; slot >= 0 && key < qkv->key_heads; key++)
@@ -214,7 +214,7 @@ void KERNEL(cached_attention)(Backend *backend, const CachedAttention *operation
     int64_t workspace_floats = divide_up(qkv->sequence_length, SEGMENT) * summary_floats(qkv);
     Work work = {operation, tokens * qkv->heads,
                  .scratch = scratch_claim(backend, 0, workspace_floats)};
-    run_tasks(backend, row_tasks(operation->output), remember_rows, operation);
+    run_ranges(backend, rows_of(operation->output), remember_rows, operation);
     int64_t segments = work.queries < threads && !backend->dry_run ? most_segments(operation) : 1;
     if (segments > 1) {
         run_tasks(backend, work.queries * segments, summarize_segment, &work);

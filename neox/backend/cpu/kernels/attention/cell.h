@@ -20,7 +20,8 @@ typedef struct {
 typedef struct {
     const Head *head;
     Prefetcher prefetcher;
-    Range group; // the queries that it has copies of
+    bool takes_all; // of the head's cells, row by row; if not, it takes one
+    Range copied;   // the queries that it has copies of: the first blocks of a group
     float *queries_by_channel, *incoming_by_channel;
     Matrix queries, incoming; // [group, size]; `incoming` is the output's gradient
     Matrix keys;              // [KEYS, size]
@@ -32,7 +33,7 @@ typedef struct {
 } CellWorker;
 
 int64_t cell_workspace_floats(int64_t head_size, int64_t span);
-void cell_worker_open(CellWorker *worker, const Head *head, float *workspace);
+void cell_worker_open(CellWorker *worker, const Head *head, bool takes_all, float *workspace);
 
 // Writes the cell's partial sums.
 void cell_differentiate(CellWorker *worker, const Cell *cell);

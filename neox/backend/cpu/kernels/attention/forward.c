@@ -3,7 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "backend/cpu/kernels/attention/block_matmul.h"
+#include "backend/cpu/kernels/attention/prefetch.h"
 #include "backend/cpu/kernels/attention/scores.h"
 
 enum {
@@ -63,8 +63,9 @@ static void open_block(Group *group, int64_t index) {
     const Head *head = group->head;
     Range queries = piece_of(group->queries, index, QUERIES);
     int64_t first = index * QUERIES;
-    head_copy_by_channel(head, by_channel_from(head, group->queries_by_channel, first).data,
-                         head->values.query, queries, head->scale * LOG2_E);
+    head_copy_by_channel(head, by_channel_from(head, group->queries_by_channel, first),
+                         from_row(head->values.query, queries.first), queries.count,
+                         head->scale * LOG2_E);
     clear_rows(from_row(group->sums, first), queries.count);
     for (int64_t v = first / LANES; v * LANES < first + queries.count; v++) {
         group->peaks[v] = splat(-FLT_MAX); // finite, since a whole tile may be hidden from a query
@@ -121,8 +122,8 @@ static void weigh_tile(Group *group, Tile tile) {
 static void attend_tile(Group *group, Tile tile) {
     const Head *head = group->head;
     int64_t query = tile.queries.first - group->queries.first;
-    multiply_blocks(&group->prefetcher,
-                    &(BlockMatmul){.result = group->scores,
+    multiply_prefetching(&group->prefetcher,
+                         &(Matmul){.result = group->scores,
                                    .left = from_row(head->values.key, tile.keys.first),
                                    .right = by_channel_from(head, group->queries_by_channel, query),
                                    .rows = tile.keys.count,
@@ -130,8 +131,8 @@ static void attend_tile(Group *group, Tile tile) {
                                    .depth = head->size});
     scores_adjust(&group->rules, tile, group->scores.data);
     weigh_tile(group, tile);
-    multiply_blocks(&group->prefetcher,
-                    &(BlockMatmul){.result = from_row(group->sums, query),
+    multiply_prefetching(&group->prefetcher,
+                         &(Matmul){.result = from_row(group->sums, query),
                                    .left = transposed(group->scores),
                                    .right = from_row(group->values, tile.keys.first % KEYS),
                                    .rows = tile.queries.count,
@@ -142,13 +143,18 @@ static void attend_tile(Group *group, Tile tile) {
 
 static void finish_queries(const Group *group, Range queries) {
     const Head *head = group->head;
+    for (int64_t query = queries.first, size = head->size; query < queries.end; query++) {
+        int64_t i = query - group->queries.first;
+        float scale = 1 / group->totals[i / LANES][i % LANES];
+        const float *sums = from_row(group->sums, i).data;
+        float *output = from_row(head->values.output, query).data;
+        for (int64_t c = 0; c < size; c += LANES)
+            store_some(output + c, load(sums + c) * scale, size - c);
+    }
     for (int64_t query = queries.first; query < queries.end; query++) {
         int64_t i = query - group->queries.first;
-        float peak = group->peaks[i / LANES][i % LANES];
-        float total = group->totals[i / LANES][i % LANES];
-        copy_matrix(from_row(head->values.output, query), from_row(group->sums, i), 1, head->size,
-                    0, 1 / total);
-        head->log_sum_exp[query] = peak / LOG2_E + logf(total);
+        head->log_sum_exp[query] =
+            group->peaks[i / LANES][i % LANES] / LOG2_E + logf(group->totals[i / LANES][i % LANES]);
     }
 }
 
@@ -157,8 +163,8 @@ static void attend_keys(Group *group, Range keys) {
     const Head *head = group->head;
     Range finishing = range_between(max_i64(keys.first, group->queries.first), keys.end), queries;
     prefetch_rows(&group->prefetcher, FETCH_KEYS, head->values.key,
-                  piece_of(range_between(keys.end, group->queries.end), 0, KEYS), 2 * head->size);
-    prefetch_rows(&group->prefetcher, FETCH_RESULTS, head->values.output, finishing, head->size);
+                  range_from(keys.end, KEYS, group->queries.end), 2 * head->size);
+    prefetch_rows(&group->prefetcher, FETCH_OUTPUTS, head->values.output, finishing, head->size);
     bool copied = false;
     for (int64_t i = 0; (queries = piece_of(group->queries, i, QUERIES)).count > 0; i++) {
         if (keys.first == 0)

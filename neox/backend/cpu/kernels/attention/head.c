@@ -36,12 +36,8 @@ void head_copy_rows(const Head *head, Matrix copy, Matrix source, Range rows) {
                 round_up(head->size, LANES), 1);
 }
 
-void head_copy_by_channel(const Head *head, float *copy, Matrix source, Range rows, float scale) {
-    Range block;
-    for (int64_t i = 0; (block = piece_of(rows, i, QUERIES)).count > 0; i++)
-        copy_matrix(by_channel_from(head, copy, i * QUERIES),
-                    transposed(from_row(source, block.first)), head->size, block.count,
-                    round_up(block.count, LANES), scale);
+void head_copy_by_channel(const Head *head, Matrix copy, Matrix source, int64_t rows, float scale) {
+    copy_matrix(copy, transposed(source), head->size, rows, round_up(rows, LANES), scale);
 }
 
 void head_row_keys(const Head *head, Range queries, RowKeys *row_keys) {

@@ -63,10 +63,10 @@ static inline void clear_rows(Matrix matrix, int64_t rows) {
 // Copies some rows of one of the head's matrices, padded to whole vectors.
 void head_copy_rows(const Head *head, Matrix copy, Matrix source, Range rows);
 
-// Copies them times `scale`, with each block of QUERIES rows transposed to [size, QUERIES].
-void head_copy_by_channel(const Head *head, float *copy, Matrix source, Range rows, float scale);
+// Copies up to a block of queries' rows, times `scale`, into [size, QUERIES].
+void head_copy_by_channel(const Head *head, Matrix copy, Matrix source, int64_t rows, float scale);
 
-// The rest of a block of such a copy, from its row `row` on.
+// In a group of such copies, the rest of a block from the group's row `row` on.
 static inline Matrix by_channel_from(const Head *head, const float *copy, int64_t row) {
     return row_major(copy + row / QUERIES * QUERIES * head->size + row % QUERIES, QUERIES);
 }
@@ -79,15 +79,17 @@ ALWAYS_INLINE Vector key_dropout(float probability, const RowKeys *row_keys, int
     return dropout_factors(probability, *row_keys, (Bits){0} + (uint32_t)key);
 }
 
-// Piece `index` of a range that is cut into pieces of `size`. Past the last, its count is not
-// positive.
-static inline Range piece_of(Range whole, int64_t index, int64_t size) {
-    Range piece = range_of(index, size, whole.count);
-    return (Range){whole.first + piece.first, piece.count, whole.first + piece.end};
-}
-
 static inline Range range_between(int64_t first, int64_t end) {
     return (Range){first, end - first, end};
+}
+
+// Up to `size` positions from `first` on, short of `limit`. Its count may be zero or less.
+static inline Range range_from(int64_t first, int64_t size, int64_t limit) {
+    return range_between(first, min_i64(first + size, limit));
+}
+
+static inline Range piece_of(Range whole, int64_t index, int64_t size) {
+    return range_from(whole.first + index * size, size, whole.end);
 }
 
 #endif

@@ -1,51 +1,50 @@
 // At short lengths, much of the time would go to waiting for the rows of the caller's tensors. So a
-// task notes which it will want next, and its matmuls fetch them, a row at a time, as they go.
+// task notes which it will want next, and its matmuls fetch them as they go.
 #ifndef NEOX_BACKEND_CPU_KERNELS_ATTENTION_PREFETCH_H
 #define NEOX_BACKEND_CPU_KERNELS_ATTENTION_PREFETCH_H
 
-#include "backend/cpu/kernels/lookahead.h"
-#include "backend/cpu/kernels/matmul/matrix.h"
+#include "backend/cpu/kernels/matmul/matmul.h"
+
+enum {
+    PRODUCTS_PER_FETCH = 64 // multiply-adds for each float that is fetched, at the least
+};
 
 // The most urgent first.
 typedef enum {
     FETCH_QUERIES,
+    FETCH_INCOMING, // the output's gradient
+    FETCH_OUTPUTS,
     FETCH_KEYS, // with their values
     FETCH_KEY_GRADIENTS,
-    FETCH_RESULTS, // the output, or the queries' gradient
-    FETCH_LATER_QUERIES,
-    FETCH_LATER_INCOMING,
-    FETCH_LATER_OUTPUTS,
+    FETCH_QUERY_GRADIENTS,
     FETCH_KINDS,
 } FetchKind;
 
 // {0} wants nothing.
 typedef struct {
-    unsigned pending; // a bit for each kind that has rows left
     Lookahead wanted[FETCH_KINDS];
 } Prefetcher;
 
 // These take the place of any earlier rows of their kind.
 static inline void prefetch_rows(Prefetcher *prefetcher, FetchKind kind, Matrix matrix, Range rows,
                                  int64_t columns) {
-    if (rows.count <= 0)
-        return;
-    prefetcher->pending |= 1u << kind;
-    prefetcher->wanted[kind] = (Lookahead){.run = corner(matrix, rows.first, 0).data,
-                                           .stride = matrix.row_stride,
-                                           .length = columns,
-                                           .runs = rows.count};
+    if (rows.count > 0)
+        prefetcher->wanted[kind] = look_at(corner(matrix, rows.first, 0), rows.count, columns);
 }
 
-ALWAYS_INLINE void fetch_next_row(Prefetcher *prefetcher) {
-    if (prefetcher->pending == 0)
-        return;
-    Lookahead *rows = &prefetcher->wanted[__builtin_ctz(prefetcher->pending)];
-    for (int64_t i = 0; i < rows->length; i += LINE)
-        __builtin_prefetch(rows->run + i, 0, 2);
-    if (--rows->runs > 0)
-        rows->run += rows->stride;
-    else
-        prefetcher->pending &= prefetcher->pending - 1;
+// Has the matmul fetch as many of the most urgent rows as it has time for.
+static inline void multiply_prefetching(Prefetcher *prefetcher, Matmul *matmul) {
+    Lookahead *wanted = prefetcher->wanted, *end = wanted + FETCH_KINDS;
+    while (wanted < end && wanted->runs == 0)
+        wanted++;
+    if (wanted < end) {
+        int64_t budget = matmul->rows * matmul->columns * matmul->depth / PRODUCTS_PER_FETCH;
+        matmul->ahead = *wanted;
+        matmul->ahead.runs = min_i64(wanted->runs, budget / wanted->length);
+        wanted->runs -= matmul->ahead.runs;
+        wanted->run += matmul->ahead.runs * wanted->stride;
+    }
+    multiply(matmul);
 }
 
 #endif
