@@ -29,7 +29,6 @@ mpi     libopenmpi-dev   pkg_config  ompi-c
 mpi     openmpi-bin      program  mpirun
 onednn  libdnnl-dev      header   dnnl.h
 demo    bible-kjv        program  bible
-demo    bible-kjv-text   file     /usr/lib/bible.data
 python  python3-venv     module   ensurepip
 python  ca-certificates  file     /etc/ssl/certs
 test    libcmocka-dev    header   cmocka.h
