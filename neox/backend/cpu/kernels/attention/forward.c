@@ -106,17 +106,18 @@ ALWAYS_INLINE void weigh_column(Group *group, int64_t v, Range keys, float *scor
     group->totals[v] += total;
 }
 
+// The peaks come first, so that no column's weights wait for them.
 static void weigh_tile(Group *group, Tile tile) {
-    float probability = group->head->dropout.probability;
-    for (int64_t i = 0; i < tile.queries.count; i += LANES) {
-        int64_t v = (tile.queries.first - group->queries.first + i) / LANES;
-        float *scores = group->scores.data + i;
-        raise_peaks(group, v, column_peaks(scores, tile.keys.count, QUERIES));
+    float probability = group->head->dropout.probability, *scores = group->scores.data;
+    int64_t first = (tile.queries.first - group->queries.first) / LANES;
+    int64_t vectors = tile_width(tile) / LANES;
+    for (int64_t v = 0; v < vectors; v++)
+        raise_peaks(group, first + v, column_peaks(scores + v * LANES, tile.keys.count, QUERIES));
+    for (int64_t v = 0; v < vectors; v++)
         if (probability > 0)
-            weigh_column(group, v, tile.keys, scores, probability);
+            weigh_column(group, first + v, tile.keys, scores + v * LANES, probability);
         else
-            weigh_column(group, v, tile.keys, scores, 0);
-    }
+            weigh_column(group, first + v, tile.keys, scores + v * LANES, 0);
 }
 
 static void attend_tile(Group *group, Tile tile) {
