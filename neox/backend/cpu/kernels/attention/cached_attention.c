@@ -59,12 +59,15 @@ static Summary *summary_of(const Query *query, float *summaries, int64_t segment
 static Query query_of(const CachedAttention *operation, int64_t token, int64_t head) {
     const Heads *qkv = &operation->qkv;
     int64_t slot = integer_at(operation->slots, token);
-    Query query = {operation, token, head, .position = integer_at(operation->positions, token)};
-    if (slot >= 0) {
-        query.keys = range_between(mask_first_key(&operation->mask, token, query.position),
-                                   query.position + 1);
-        query.cached = row_of(operation->cache, cache_row(qkv, slot, head / heads_per_key(qkv)));
-    }
+    int64_t position = integer_at(operation->positions, token);
+    int64_t first_row = cache_row(qkv, max_i64(slot, 0), head / heads_per_key(qkv));
+    Query query = {.operation = operation,
+                   .token = token,
+                   .head = head,
+                   .position = position,
+                   .cached = row_of(operation->cache, first_row)};
+    if (slot >= 0)
+        query.keys = range_between(mask_first_key(&operation->mask, token, position), position + 1);
     return query;
 }
 
