@@ -39,8 +39,10 @@ void run_tasks(Backend *backend, int64_t count, TaskFunction *function, const vo
         // A library called from a task must not start threads: their number would shape its sums.
         omp_set_num_threads(1);
         unsigned mode = flush_subnormals();
-        for (int64_t task = thread; task<count; task = count> team ? team + claimed++ : count)
+        for (int64_t task = thread; task < count;) {
             function(context, task, thread);
+            task = count > team ? team + claimed++ : count;
+        }
         restore_float_mode(mode);
     }
 }

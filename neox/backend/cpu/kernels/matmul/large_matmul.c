@@ -129,12 +129,21 @@ static void multiply_strip(const LargeMatmul *large, Matmul strip, float *worksp
     multiply(&strip);
 }
 
+// Nothing runs yet that could hide this, but packing would ask for only a few lines at a time.
+static void fetch_first(const LargeMatmul *large) {
+    Lookahead strip = look_at_strip(large, block_at(large, 0), 0);
+    Lookahead both = followed_by(look_at_block(large, block_at(large, 0)), &strip);
+    fetch_lines(&both, lines_of(both));
+}
+
 void multiply_large(const LargeMatmul *large, float *workspace) {
     const Matmul *whole = &large->matmul;
     int64_t strips = divide_up(whole->rows, LARGE_STRIP), blocks = 0;
     int64_t fetching = min_i64(strips, FETCHING_STRIPS);
     while (block_at(large, blocks).columns.count > 0)
         blocks++;
+    if (!large->prepacked)
+        fetch_first(large);
     for (int64_t index = 0; index < blocks; index++) {
         RightBlock block = block_at(large, index), next = block_at(large, index + 1);
         Matmul part = open_block(large, block, workspace);
