@@ -21,15 +21,14 @@
 // A back end, the reference and the cost model each name their function for one of these by a
 // prefix, so a family that grows changes none of their tables.
 // clang-format off
-#define FAMILY_OPERATIONS(OPERATION) \
+#define BACKEND_OPERATIONS(OPERATION) \
+    DENSE_OPERATIONS(OPERATION) \
     BIN_OPERATIONS(OPERATION) \
     COPY_OPERATIONS(OPERATION) \
     EXPERT_OPERATIONS(OPERATION) \
     MAMBA_OPERATIONS(OPERATION) \
     MUON_OPERATIONS(OPERATION)
 // clang-format on
-
-#define BACKEND_OPERATIONS(OPERATION) DENSE_OPERATIONS(OPERATION) FAMILY_OPERATIONS(OPERATION)
 
 typedef struct Backend Backend;
 
