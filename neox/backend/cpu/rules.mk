@@ -1,6 +1,10 @@
 # The kernels are compiled once for each instruction set that the target may turn out to have.
 KERNEL_SETS := portable $(if $(IS_X86),avx2 avx512)
 KERNEL_FLAGS := -ffp-contract=fast -fno-math-errno
+# Newer GCCs leave a loop's only multiply-add unfused, so a row's bits would depend on its tile.
+ALWAYS_FUSE := --param=avoid-fma-max-bits=0
+KERNEL_FLAGS += $(shell $(CC) -Werror $(ALWAYS_FUSE) -fsyntax-only -x c /dev/null 2>/dev/null && \
+    echo $(ALWAYS_FUSE))
 KERNEL_FLAGS_avx2 := -mavx2 -mfma
 KERNEL_FLAGS_avx512 := -mavx512f -mavx512dq -mfma
 KERNEL_SOURCES := $(wildcard neox/backend/cpu/kernels/*.c neox/backend/cpu/kernels/*/*.c)
