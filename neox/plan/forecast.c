@@ -1,6 +1,8 @@
 #include "plan/forecast.h"
 
 #include <math.h>
+#include <omp.h>
+#include <stdlib.h>
 
 #include "backend/cost/cost_model.h"
 #include "backend/cpu/cpu.h"
@@ -65,10 +67,21 @@ static void dry_run_close(DryRun *dry_run) {
     comm_close(&dry_run->comm);
 }
 
-// The CPU back end is here to be asked, and so its scratch need not be estimated.
-static MemoryPlan plan_memory(const DryRun *dry_run) {
+// Scratch depends on the threads, and a job shares a machine's cores out among its ranks.
+static Backend *open_cpu_of_rank(const Config *config, const Cluster *cluster) {
+    int threads = omp_get_max_threads();
+    int64_t ranks = min_i64(config->parallel.global_num_gpus, cluster->ranks_per_machine);
+    if (!getenv("OMP_NUM_THREADS"))
+        omp_set_num_threads((int)max_i64(1, threads / ranks));
     Error ignored;
-    Backend *cpu = dry_run->cost_model.backend.is_gpu ? NULL : cpu_backend_create("", &ignored);
+    Backend *cpu = cpu_backend_create("", &ignored);
+    omp_set_num_threads(threads);
+    return cpu;
+}
+
+// The CPU back end is here to be asked, and so its scratch need not be estimated.
+static MemoryPlan plan_memory(const DryRun *dry_run, const Cluster *cluster) {
+    Backend *cpu = cluster->is_gpu ? NULL : open_cpu_of_rank(&dry_run->config, cluster);
     if (!cpu)
         return dry_run->engine.plan;
     Comm comm = dry_run->comm;
@@ -222,7 +235,7 @@ static Forecast forecast_stages(const Config *config, const Cluster *cluster, in
         earlier = stage;
         DryRun dry_run;
         dry_run_open(&dry_run, config, cluster, stage);
-        MemoryPlan memory = plan_memory(&dry_run);
+        MemoryPlan memory = plan_memory(&dry_run, cluster);
         int64_t snapshot = state_snapshot_bytes(
             &dry_run.engine, config->model.lora_r > 0 && config->checkpoint.finetune, 0);
         int64_t peak = memory.total + forecast.overhead + (cluster->is_gpu ? 0 : snapshot);
