@@ -122,6 +122,9 @@ static const Runtime runtime = {
 };
 
 static bool choose_set(const char *wanted, InstructionSet *set, Error *error) {
+    if (!cpu_instruction_set(0))
+        return fail_input(error, "this is the quick build of make demo, with kernels for another "
+                                 "processor; run make");
     Text names = {0};
     for (int i = 0; (*set = supported_set(i)).name; i++) {
         if (!wanted || !*wanted || strcmp(wanted, set->name) == 0)
