@@ -144,7 +144,7 @@ static bool trains_by(const Draft *draft, const char *objective) {
 // These come before the others, which are all that a tokenized dataset gets.
 static void supply_raw_data_defaults(Draft *draft) {
     if (!has_value(draft, "train_impl") || trains_by(draft, "normal")) {
-        fall_back(draft, "pack_impl", json_string("pack_until_overflow"));
+        fall_back(draft, "pack_impl", json_string("best_fit"));
         fall_back(draft, "reset_attention_mask", json_true());
         fall_back(draft, "eod_mask_loss", json_true());
     }

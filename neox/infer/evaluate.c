@@ -47,7 +47,8 @@ static bool open_data(Evaluation *evaluation, Error *error) {
     if (!datasets_check_tokenizer(config, tokenizer, false, error))
         return false;
     Loader *loader = evaluation->loader =
-        loader_open_held_out(config, &evaluation->raw, tokenizer_size(tokenizer), error);
+        loader_open_held_out(config, &evaluation->raw, tokenizer_size(tokenizer),
+                             &evaluation->session.source.config, error);
     if (!loader)
         return false;
     if (!loader_has(loader, SPLIT_VALID) && !loader_has(loader, SPLIT_TEST) &&

@@ -193,7 +193,7 @@ def test_a_fine_tune_reads_whole_documents_for_three_epochs(base_model, tmp_path
     planned = json.loads(neox("plan", run.config, "--json").stdout)["steps"]
     printed = run.train()
     assert "samples of 128 tokens" in printed and "warning" not in printed
-    for default in ("pack_impl pack_until_overflow", "reset_attention_mask", "train_epochs 3"):
+    for default in ("pack_impl best_fit", "reset_attention_mask", "train_epochs 3"):
         assert re.search(f"defaults .*{default}", printed)
     assert len(run.curve()) == planned
     counts = collections.Counter(documents_in(sum(map(run.batch, range(1, planned + 1)), [])))
@@ -214,13 +214,15 @@ def test_a_fine_tune_reads_whole_documents_for_three_epochs(base_model, tmp_path
 def test_a_fine_tune_that_packed_in_turn_goes_on_so(base_model, tmp_path):
     """That was once the default, so its config need not say so."""
     keys = {"data_path": write_texts(tmp_path / "a.jsonl", numbered(100)), "seq_length": 64}
-    keys |= {"train_epochs": 1}
+    keys |= {"train_epochs": 1, "split": "7,3,0", "eval_iters": 1}
     whole, old = (fine_tune(tmp_path / name, base_model, **keys) for name in ("whole", "old"))
     whole.train(pack_impl="pack_until_overflow")
     old.train(pack_impl="pack_until_overflow", exit_interval=1)
     for printed in old.train(exit_interval=2), old.train():
         assert "warning" not in printed and "pack_impl pack_until_overflow" in printed
     assert_same_bits(old, whole)
+    measured = json.loads(neox("eval", old.config, "--load", old.save, "--json").stdout)
+    assert measured["validation"]["tokens"] == whole.metrics("validation")[0]["tokens"]
 
 
 @pytest.mark.parametrize("method", ["pack_until_overflow", "best_fit"])

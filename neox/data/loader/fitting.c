@@ -29,9 +29,9 @@ static Lengths measure_lengths(const Config *config, const RawData *raw) {
     return lengths;
 }
 
-void fit_config_to_data(Config *config, const RawData *raw, const Config *resumed) {
+void fit_config_to_data(Config *config, const RawData *raw, const Config *stored) {
     bool is_default = config_is_finetuning_default(config, "pack_impl");
-    bool was_in_turn = resumed && resumed->data.pack_impl == PACK_IMPL_PACK_UNTIL_OVERFLOW;
+    bool was_in_turn = stored && stored->data.pack_impl == PACK_IMPL_PACK_UNTIL_OVERFLOW;
     if (is_default && config->data.pack_impl == PACK_IMPL_BEST_FIT &&
         (was_in_turn || !config->data.shuffle))
         config->data.pack_impl = PACK_IMPL_PACK_UNTIL_OVERFLOW;

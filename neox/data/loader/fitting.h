@@ -8,8 +8,8 @@
 // would lose its end to them, makes pack_impl `packed`. Data that cannot be opened is passed over.
 //
 // The default of best_fit gives way to pack_until_overflow in the stored order, and in a run that
-// has had that so far. `resumed` is the config of the checkpoint that the run goes on from, or
+// has had that so far. `stored` is the config of the checkpoint that is resumed or evaluated, or
 // NULL.
-void fit_config_to_data(Config *config, const RawData *raw, const Config *resumed);
+void fit_config_to_data(Config *config, const RawData *raw, const Config *stored);
 
 #endif

@@ -26,8 +26,8 @@ struct Loader {
 };
 
 static Loader *loader_create(Config *config, const RawData *raw, int64_t vocabulary_size,
-                             const DataStart *start) {
-    fit_config_to_data(config, raw, start ? start->config : NULL);
+                             const Config *stored) {
+    fit_config_to_data(config, raw, stored);
     Loader *loader = memory_new(1, sizeof *loader);
     loader->sources = (Sources){.vocabulary_size = vocabulary_size, .raw = raw};
     loader->objective = config->model.train_impl;
@@ -185,7 +185,7 @@ static Loader *finish_opening(Loader *loader, bool ok, const Config *config, Err
 
 Loader *loader_open(Config *config, const RawData *raw, int64_t vocabulary_size,
                     const DataStart *start, Error *error) {
-    Loader *loader = loader_create(config, raw, vocabulary_size, start);
+    Loader *loader = loader_create(config, raw, vocabulary_size, start ? start->config : NULL);
     bool ok = outline_training(loader, config, start, CHECKED_TOKENS, error) &&
               order_training(loader, config, error);
     const Selection *training = &loader->streams[SPLIT_TRAIN].selection;
@@ -197,8 +197,8 @@ Loader *loader_open(Config *config, const RawData *raw, int64_t vocabulary_size,
 }
 
 Loader *loader_open_held_out(Config *config, const RawData *raw, int64_t vocabulary_size,
-                             Error *error) {
-    Loader *loader = loader_create(config, raw, vocabulary_size, NULL);
+                             const Config *stored, Error *error) {
+    Loader *loader = loader_create(config, raw, vocabulary_size, stored);
     bool ok = !config->training.train_epochs || outline_training(loader, config, NULL, 0, error);
     loader->streams[SPLIT_TRAIN].selection.absence = string_format("the training data is not open");
     return finish_opening(loader, ok, config, error);

@@ -28,9 +28,9 @@ Loader *loader_open(Config *config, const RawData *raw, int64_t vocabulary_size,
                     const DataStart *start, Error *error);
 void loader_close(Loader *loader); // harmless on NULL
 
-// The same without the training split.
+// The same without the training split. `stored` is the config of the model that is evaluated.
 Loader *loader_open_held_out(Config *config, const RawData *raw, int64_t vocabulary_size,
-                             Error *error);
+                             const Config *stored, Error *error);
 
 typedef struct {
     int64_t documents;
