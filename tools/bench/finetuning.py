@@ -36,7 +36,7 @@ def epoch_seconds(steps: list[float]) -> float:
     return statistics.median(steps[1:]) + sum(steps[1:])
 
 
-def run_neox(neox: Path, chats: Path, trained: int, rank: int) -> Measurement:
+def run_neox(neox: Path, chats: Path, trained: int, rank: int, precision: str) -> Measurement:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         keys: dict[str, object] = {
@@ -47,7 +47,7 @@ def run_neox(neox: Path, chats: Path, trained: int, rank: int) -> Measurement:
         }
         keys |= {"seq_length": LENGTH, "train_batch_size": BATCH, "train_epochs": 1}
         keys |= {"train_micro_batch_size_per_gpu": BATCH, "lora": {"r": rank}}
-        keys |= {"eval_iters": 0, "device": "cpu", "log_dir": name}
+        keys |= {"eval_iters": 0, "device": "cpu", "precision": precision, "log_dir": name}
         (folder / "run.json").write_text(json.dumps(keys))
         peak = run_for_peak_memory([str(neox), "train", str(folder / "run.json")], folder / "log")
         steps = [BATCH * LENGTH / step["tokens_per_sec"] for step in read_metrics(folder)]
@@ -65,15 +65,16 @@ def run_trl(chats: Path, trained: int, rank: int, *flags: str) -> Measurement:
 def compare(neox: Path, chats: Path, trained: int, rank: int, rounds: int) -> None:
     print(f"\n{f'LoRA of rank {rank}' if rank else 'All weights'}", flush=True)
     contenders: dict[str, Callable[[], Measurement]] = {
-        "neox": partial(run_neox, neox, chats, trained, rank),
+        "neox, fp32": partial(run_neox, neox, chats, trained, rank, "fp32"),
         "TRL, fp32": partial(run_trl, chats, trained, rank),
     }
     if re.search(r"\b(avx512_bf16|amx_bf16)\b", Path("/proc/cpuinfo").read_text()):
+        contenders["neox, bf16"] = partial(run_neox, neox, chats, trained, rank, "bfloat16")
         contenders["TRL, bf16"] = partial(run_trl, chats, trained, rank, "--bf16")
     results = alternate(contenders, rounds)
-    ours = results["neox"]
     print(f"{'':12}{'trained tokens/s':>18}{'peak memory':>14}{'neox: speed':>14}{'memory':>8}")
     for name, result in results.items():
+        ours = results[name.replace("TRL", "neox")]
         speed = ours.tokens_per_second / result.tokens_per_second
         memory = ours.peak_bytes / result.peak_bytes
         figures = f"{result.tokens_per_second:18,.0f}{result.peak_bytes / 1e9:11.2f} GB"

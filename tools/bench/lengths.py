@@ -40,7 +40,6 @@ def attention_seconds(log: str) -> float:
 def main() -> None:
     arguments = bench_parser(__doc__, rounds=7).parse_args()
     neox = arguments.build / "neox"
-    ceiling = ceiling_gigaflops(arguments.build)
     print("\nTwo of Pythia-70M's blocks, with a vocabulary of 512")
     print(f"{'length':>8}{'peak MB':>10}{'attention, of ceiling':>24}")
     with tempfile.TemporaryDirectory() as name:
@@ -50,11 +49,13 @@ def main() -> None:
             steps = LENGTHS[-1] // length
             workload = Workload("", 2, 512, 8, 1, length, 512, warmup_steps=1, timed_steps=steps)
             gigaflops = attention_flops(neox, workload, folder) / 1e9
-            rates = []
+            shares, ceilings = [], [ceiling_gigaflops(arguments.build)]
             for _ in range(arguments.rounds):
                 peak = measure_neox(neox, workload, folder, {"time_operations": True}).peak_bytes
-                rates.append(gigaflops / attention_seconds((folder / "log").read_text()))
-            print(f"{length:8}{peak / 1e6:10.0f}{statistics.median(rates) / ceiling:24.0%}")
+                rate = gigaflops / attention_seconds((folder / "log").read_text())
+                ceilings.append(ceiling_gigaflops(arguments.build))
+                shares.append(rate / statistics.mean(ceilings[-2:]))
+            print(f"{length:8}{peak / 1e6:10.0f}{statistics.median(shares):24.0%}")
 
 
 if __name__ == "__main__":
