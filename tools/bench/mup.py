@@ -4,6 +4,7 @@ import json
 import math
 import os
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -58,7 +59,11 @@ class Sweep:
             keys |= {"mup_attn_temp": HEAD_DIM**-0.5}  # so that at the base width the two agree
         command = [str(self.neox), "train", str(write_config(workload, folder, keys))]
         env = os.environ | {"OMP_NUM_THREADS": "1"}
-        subprocess.run(command, env=env, capture_output=True, check=True)
+        process = subprocess.run(command, env=env, capture_output=True, text=True)
+        if process.returncode != 0:
+            if "has not been finite" not in process.stderr:
+                sys.exit(process.stderr)
+            return math.inf
         loss = read_metrics(folder)[-1]["loss"]
         return float(loss) if isinstance(loss, float) else math.inf
 

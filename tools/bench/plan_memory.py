@@ -1,12 +1,10 @@
 """Compares `neox plan` with the peak memory that runs really take on the CPU."""
 
-import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from workloads import Workload, bench_parser, make_dataset, measure_neox
+from workloads import Workload, bench_parser, make_dataset, measure_neox, plan_of
 
 TOLERANCE = 0.05
 PYTHIA = Workload("Pythia-70M", 6, 512, 8, batch=2, length=1024, warmup_steps=0, timed_steps=1)
@@ -37,11 +35,6 @@ QLORA: dict[str, object] = {
 RUNS = [(PYTHIA, name, keys) for name, keys in LAYOUTS.items()] + [(LLAMA, "QLoRA", QLORA)]
 
 
-def planned_bytes(neox: Path, config: Path) -> int:
-    printed = subprocess.run([neox, "plan", config, "--json"], stdout=subprocess.PIPE, check=True)
-    return int(json.loads(printed.stdout)["peak_bytes_per_rank"])
-
-
 def main() -> None:
     neox = bench_parser(__doc__).parse_args().build / "neox"
     print("\nThe largest rank, on samples of 1,024 tokens")
@@ -52,7 +45,7 @@ def main() -> None:
         make_dataset(neox, folder)
         for workload, name, keys in RUNS:
             measured = measure_neox(neox, workload, folder, keys).peak_bytes
-            planned = planned_bytes(neox, folder / "config.json")
+            planned = plan_of(neox, workload, folder, keys)["peak_bytes_per_rank"]
             errors.append(planned / measured - 1)
             sizes = f"{planned / 2**20:8,.0f} MiB{measured / 2**20:8,.0f} MiB"
             print(f"{workload.name + ', ' + name:36}{sizes}{errors[-1]:+8.1%}", flush=True)
