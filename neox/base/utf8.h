@@ -22,7 +22,7 @@ size_t utf8_valid_length(const char *bytes, size_t length);
 // How many bytes at the end begin a character that more bytes may complete.
 size_t utf8_unfinished_length(const char *bytes, size_t length);
 
-// Appends `bytes` with U+FFFD in place of each such byte, and returns how many there were.
+// Appends `bytes` with U+FFFD in place of each malformed byte, and returns how many there were.
 size_t utf8_append_repaired(Text *text, const char *bytes, size_t length);
 
 #endif

@@ -254,14 +254,14 @@ static HubFile file_at(const Repository *repository, const json_t *paths, size_t
     return hub_listing_file(repository->files, json_string_value(json_array_get(paths, index)));
 }
 
-// If `counts_stored`, less what an earlier run or another commit has left in blobs/.
-static int64_t sum_sizes(const Repository *repository, const json_t *missing, bool counts_stored) {
+// If `deducts_stored`, less what an earlier run or another commit has left in blobs/.
+static int64_t sum_sizes(const Repository *repository, const json_t *missing, bool deducts_stored) {
     int64_t total = 0;
     for (size_t i = 0; i < json_array_size(missing); i++) {
         HubFile file = file_at(repository, missing, i);
         char *blob = blob_path(repository, file), *partial = partial_path(blob, true);
         struct stat status;
-        if (counts_stored && (stat(blob, &status) == 0 || stat(partial, &status) == 0))
+        if (deducts_stored && (stat(blob, &status) == 0 || stat(partial, &status) == 0))
             file.size = max_i64(file.size - status.st_size, 0);
         total += min_i64(file.size, INT64_MAX - total);
         free(partial);

@@ -1,4 +1,4 @@
-// The CPU back end. Its tensors are fp32, and it runs on as many threads as OpenMP offers.
+// The CPU back end, on as many threads as OpenMP offers. Only frozen weights are kept below fp32.
 //
 // The code in kernels/ is compiled once for each instruction set, and one is chosen at run time.
 #ifndef NEOX_BACKEND_CPU_CPU_H

@@ -17,8 +17,8 @@ enum {
 };
 
 // result[rows, columns] = left[rows, pairs] * right[pairs, columns], where a pair is two bf16 in
-// the room of a float, for two steps of the depth. All are dense and row-major, but `right` is so
-// a panel at a time.
+// a float's 32 bits, for two steps of the depth. All are dense and row-major; `right` is stored
+// as panels of ONEDNN_PANEL columns, one after another.
 typedef struct {
     float *result;
     const float *left, *right;

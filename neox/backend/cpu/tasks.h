@@ -2,7 +2,7 @@
 //
 // A sum is cut by its shapes alone, into partial sums that are added in order. Only cuts that
 // change no sum may suit the number of threads. So neither that nor who runs a task shows in a
-// result. Kernels touch memory only inside tasks, which is what makes them safe in a dry run.
+// result. A dry run has no memory and runs no task, so code outside tasks must check for it.
 #ifndef NEOX_BACKEND_CPU_TASKS_H
 #define NEOX_BACKEND_CPU_TASKS_H
 
@@ -46,7 +46,7 @@ static inline float *thread_workspace(Scratch scratch, int thread) {
     return scratch.workspaces + thread * scratch.workspace_floats;
 }
 
-// Piece `index` of 0..total, cut into pieces of `size`. The last may be short.
+// Some indices. range_of gives piece `index` of 0..total, in pieces of `size` but for the last.
 typedef struct {
     int64_t first, count, end;
 } Range;

@@ -15,7 +15,7 @@ typedef struct {
     Text spelled;
 } ChatEncoder;
 
-void chat_encoder_free(ChatEncoder *chat); // but for the first two
+void chat_encoder_free(ChatEncoder *chat); // not its template or its encoder
 
 // Appends as many labels as ids; they are not shifted. A token is trained if any of its text is in
 // a trained turn, or in a {% generation %} block where the template has those.

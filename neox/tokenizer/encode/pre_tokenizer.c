@@ -1,6 +1,6 @@
 #include "tokenizer/encode/pre_tokenizer.h"
 
-#include "tokenizer/encode/normalizer.h"
+#include "tokenizer/encode/replace.h"
 
 bool pre_tokenizer_add(PreTokenizer *pre_tokenizer, SplitStep step, Error *error) {
     if (pre_tokenizer->count == MAX_SPLIT_STEPS) {

@@ -80,8 +80,8 @@ static Value sorted(Sandbox *box, const List *items, List keys, bool descending)
 static Value sort(Sandbox *box, const Call *call) {
     const List *items = value_items(box, call->self);
     List keys = list_keys(box, items, call->arguments[2], call->arguments[1]);
-    for (size_t i = 0; i < keys.count;
-         i++) { // in a list, as Jinja has it, equal keys need no order
+    // Jinja wraps each key in a list, so equal keys need have no order.
+    for (size_t i = 0; i < keys.count; i++) {
         Value key = value_new(box, KIND_LIST);
         list_add(box, key.list, keys.items[i]);
         keys.items[i] = key;

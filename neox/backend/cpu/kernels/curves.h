@@ -19,7 +19,7 @@ ALWAYS_INLINE Curve gelu(Vector x) {
     return (Curve){x * below, below + x * density};
 }
 
-// e^-|x|, from which the next four are made without overflow.
+// e^-|x|, from which the logistic function and softplus are made without overflow.
 ALWAYS_INLINE Vector tail_of(Vector x) {
     return power_of_two(maximum(x, -x) * -LOG2_E);
 }

@@ -22,7 +22,7 @@ typedef struct {
     Scratch scratch;
     Item *items;
     int64_t count, rectangles, rounds;
-    const Linear *biased; // whose bias gets its gradient after those, or NULL
+    const Linear *biased; // whose bias's gradient the last tasks make, or NULL
 } List;
 
 // Even a dry run claims the scratch space, but it cannot write a list there.

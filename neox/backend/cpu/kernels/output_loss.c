@@ -95,7 +95,7 @@ static LargeMatmul for_logits(const Piece *piece, Range ids, Range tokens) {
 }
 
 // The label's logit falls short of the peak by less than the loss. If this rank has no label, any
-// word's serves.
+// row's serves.
 static float guess_peak(const Piece *piece, int64_t token) {
     const OutputLoss *operation = piece->operation;
     int64_t id = max_i64(label_of(piece, token), 0) % piece->vocabulary;

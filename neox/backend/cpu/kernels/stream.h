@@ -12,7 +12,7 @@ enum {
     STREAM_AHEAD = 512 // floats
 };
 
-// As load_some and store_some. A prefetch past the end of a tensor is harmless.
+// load_some and store_some, not non-temporal ones. A prefetch past a tensor's end is harmless.
 ALWAYS_INLINE Vector load_streaming(const float *source, int64_t count) {
     __builtin_prefetch(source + STREAM_AHEAD);
     return load_some(source, count);

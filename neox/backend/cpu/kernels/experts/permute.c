@@ -31,7 +31,7 @@ static float *placed_row(Tensor rows, Tensor places, int64_t token, int64_t j) {
     return row_of(rows, ((const int32_t *)places.address)[token * places.columns + j]);
 }
 
-// An expert's rows are in the order of their tokens, so each expert is one more stream.
+// An expert's rows are in the order of their tokens, so prefetching along them pays here too.
 ALWAYS_INLINE void scale_row(float *to, const float *from, float scale, int64_t width, bool adds) {
     for (int64_t i = 0; i < width; i += LANES) {
         Vector scaled = load_streaming(from + i, width - i) * scale;

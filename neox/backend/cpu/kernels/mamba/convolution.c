@@ -23,7 +23,7 @@ static void order_by_distance(const void *context, Range channels, int thread) {
                 *tap_of(job->op->weight.value, channel, back);
 }
 
-// With room for so many rows of partial sums.
+// With scratch space for `groups` rows of partial sums.
 static Job begin_job(Backend *backend, const CausalConvolution *operation, int64_t groups) {
     Tensor weight = operation->weight.value;
     int64_t size = tensor_elements(weight);

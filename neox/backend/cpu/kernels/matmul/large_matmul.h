@@ -19,11 +19,11 @@ typedef struct {
     Matmul matmul;
     Bf16Matmuls *bf16;      // rounds both operands and multiplies them, unless it is NULL
     const float *prepacked; // the right operand, from prepack_panel; may be NULL
-    bool is_cached; // both operands are, and the left one's stride does not crowd the cache's sets
+    bool is_cached; // both operands are in cache, and the left one's stride crowds no cache set
 } LargeMatmul;
 
-// An element's sum is ordered by the depth alone, so a matmul may be cut to suit this many threads.
-// oneDNN promises no such thing, and gets the same cuts on any machine.
+// An element's sum is ordered by the depth alone, so a matmul may be cut to suit the threads.
+// oneDNN promises no such thing, so it gets the cuts of 32 threads on any machine.
 static inline int64_t matmul_threads(Backend *backend) {
     const Bf16Matmuls *bf16 = bf16_matmuls_of(backend);
     return bf16 && bf16->by_onednn ? 32 : ((const CpuBackend *)backend)->threads;

@@ -20,7 +20,7 @@ typedef struct {
     int64_t rounds;
 } MatmulParts;
 
-// The matmul must not be empty. It gets at most `threads` rectangles, and at least one.
+// 1 to `threads` rectangles of a matmul that is not empty; one round if its thread `is_alone`.
 MatmulParts parts_cut(const Matmul *whole, int64_t threads, bool is_alone);
 
 // Returns false if that round of that rectangle has nothing to do.

@@ -1,7 +1,7 @@
 // A linear layer on a few tokens, as in generation.
 //
 // Its time is that of reading the weights. So they are read once, where they lie, by every thread,
-// where a library would first repack them.
+// with none of the packing that a large matmul begins with.
 #ifndef NEOX_BACKEND_CPU_KERNELS_MATMUL_SKINNY_H
 #define NEOX_BACKEND_CPU_KERNELS_MATMUL_SKINNY_H
 

@@ -1,12 +1,12 @@
-// Newton-Schulz iterations. A wide matrix is transposed first, so that G is the smaller square and
-// every right factor is row-major. Of the two symmetric products, only one triangle is computed.
+// Newton-Schulz iterations. A wide matrix is transposed first, so that the Gram matrix is the
+// smaller one and right operands are row-major. A symmetric result is computed as one triangle.
 #include <math.h>
 
 #include "backend/cpu/kernels/matmul/large_matmul.h"
 
 enum {
     CACHED_ELEMENTS = 1 << 15, // a matrix up to this size is not worth packing
-    PACKING_ROWS = 8,          // packing a block's right factor takes as long as so many rows
+    PACKING_ROWS = 8,          // packing a block's right operand takes as long as so many rows
 };
 
 typedef struct {
