@@ -11,10 +11,6 @@
 #define parts_cut KERNEL(parts_cut)
 #define parts_get KERNEL(parts_get)
 
-enum {
-    MAX_ROUNDS = 3
-};
-
 typedef struct {
     int64_t down, across; // rectangles
     int64_t rounds;
