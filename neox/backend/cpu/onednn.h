@@ -28,7 +28,7 @@ typedef struct {
 bool onednn_is_built_in(void);
 bool onednn_has_amx(void); // that this processor and the system allow it to use
 
-// A thread makes the primitive for a shape when it first meets it, and keeps it.
+// A thread makes the primitive for a shape when it first meets it, and keeps it until it ends.
 bool onednn_multiply(OnednnMatmul matmul);
 
 #endif
