@@ -1,6 +1,9 @@
 // A forecast simulates only some ranks, for a few micro-batches. Here all of them are, in full.
 #include "unit.h"
 
+#include <omp.h>
+#include <stdlib.h>
+
 #include "backend/cpu/cpu.h"
 #include "base/random.h"
 #include "config/layout.h"
@@ -9,8 +12,14 @@
 
 static Error error;
 
+enum {
+    CORES = 12,
+    RANKS_PER_MACHINE = 8
+};
+
 static int64_t largest_plan(const Config *config) {
     int64_t largest = 0;
+    omp_set_num_threads(CORES / (int)min_i64(config->parallel.global_num_gpus, RANKS_PER_MACHINE));
     for (int rank = 0; rank < config->parallel.global_num_gpus; rank++) {
         Backend *backend = cpu_backend_create("", &error);
         Comm comm = comm_describe(backend, layout_of(&config->parallel), rank);
@@ -37,6 +46,7 @@ UNIT_TEST(the_forecast_is_of_the_rank_that_needs_the_most) {
                             CONFIG_FOR_SHOW, &config, &error));
     ParallelConfig *parallel = &config.parallel;
     int worst_in_the_middle = 0;
+    unsetenv("OMP_NUM_THREADS"); // so that the ranks share out the cores
     for (int trial = 0; trial < 200; trial++) {
         int64_t stages = draw(1, 8), tensor = draw(1, 2), replicas = draw(1, 2);
         config.model.padded_vocab_size = draw(10, 3000);
@@ -52,7 +62,8 @@ UNIT_TEST(the_forecast_is_of_the_rank_that_needs_the_most) {
         config.training.train_micro_batch_size_per_gpu = 1;
         config.training.gradient_accumulation_steps = draw(1, 50);
         config.training.train_batch_size = config.training.gradient_accumulation_steps * replicas;
-        Forecast forecast = forecast_run(&config, &(Cluster){false, 8}, INT64_MAX);
+        omp_set_num_threads(CORES);
+        Forecast forecast = forecast_run(&config, &(Cluster){false, RANKS_PER_MACHINE}, INT64_MAX);
         assert_int_equal(forecast.memory.total, largest_plan(&config));
         worst_in_the_middle += forecast.stage > 0 && forecast.stage < stages - 1;
     }
