@@ -215,3 +215,32 @@ bool folder_remove(const char *path, Error *error) {
     return nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT ||
            fail_errno(error, ERROR_RUN, "cannot remove %s", path);
 }
+
+bool files_are_equal(const char *one_path, const char *other_path) {
+    MappedFile one = {0}, other = {0};
+    Error ignored;
+    bool same = file_map(one_path, &one, &ignored) && file_map(other_path, &other, &ignored) &&
+                one.size == other.size &&
+                (one.size == 0 || memcmp(one.data, other.data, one.size) == 0);
+    file_unmap(&one);
+    file_unmap(&other);
+    return same;
+}
+
+static int64_t nanoseconds(struct timespec time) {
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+FileTimes file_times(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return (FileTimes){0};
+    return (FileTimes){nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
+bool file_copy(const char *from, const char *to, Error *error) {
+    MappedFile source;
+    bool ok = file_map(from, &source, error) && file_replace(to, source.data, source.size, error);
+    file_unmap(&source);
+    return ok;
+}

@@ -56,6 +56,17 @@ void atomic_file_discard(AtomicFile *file);              // harmless on {0} and 
 // Open, write and commit in one.
 bool file_replace(const char *path, const void *bytes, size_t size, Error *error);
 
+bool file_copy(const char *from, const char *to, Error *error);     // complete, or not at all
+bool files_are_equal(const char *one_path, const char *other_path); // false if either is unreadable
+
+// In nanoseconds; 0 for a file that is missing.
+typedef struct {
+    int64_t written; // its mtime
+    int64_t changed; // its ctime, which no program can set back
+} FileTimes;
+
+FileTimes file_times(const char *path);
+
 // Renames a file or folder, and syncs the folder that now holds it.
 bool path_publish(const char *temporary_path, const char *path, Error *error);
 

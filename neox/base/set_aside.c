@@ -60,17 +60,6 @@ FILE *file_create_keeping(const char *path) {
     }
 }
 
-bool files_are_equal(const char *one_path, const char *other_path) {
-    MappedFile one = {0}, other = {0};
-    Error ignored;
-    bool same = file_map(one_path, &one, &ignored) && file_map(other_path, &other, &ignored) &&
-                one.size == other.size &&
-                (one.size == 0 || memcmp(one.data, other.data, one.size) == 0);
-    file_unmap(&one);
-    file_unmap(&other);
-    return same;
-}
-
 bool atomic_file_commit_keeping(AtomicFile *file, Error *error) {
     // If the new file could not be written, committing says so, and the old one has not moved.
     bool displaces = fflush(file->stream) == 0 && !ferror(file->stream) &&
@@ -87,23 +76,5 @@ bool file_replace_keeping(const char *path, const void *bytes, size_t size, Erro
               atomic_file_write(&file, bytes, size, error) &&
               atomic_file_commit_keeping(&file, error);
     atomic_file_discard(&file);
-    return ok;
-}
-
-static int64_t nanoseconds(struct timespec time) {
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
-FileTimes file_times(const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return (FileTimes){0};
-    return (FileTimes){nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
-}
-
-bool file_copy(const char *from, const char *to, Error *error) {
-    MappedFile source;
-    bool ok = file_map(from, &source, error) && file_replace(to, source.data, source.size, error);
-    file_unmap(&source);
     return ok;
 }

@@ -16,15 +16,4 @@ FILE *file_create_keeping(const char *path);
 bool atomic_file_commit_keeping(AtomicFile *file, Error *error);
 bool file_replace_keeping(const char *path, const void *bytes, size_t size, Error *error);
 
-bool file_copy(const char *from, const char *to, Error *error);     // complete, or not at all
-bool files_are_equal(const char *one_path, const char *other_path); // false if either is unreadable
-
-// In nanoseconds; 0 for a file that is missing.
-typedef struct {
-    int64_t written; // its mtime
-    int64_t changed; // its ctime, which no program can set back
-} FileTimes;
-
-FileTimes file_times(const char *path);
-
 #endif

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/set_aside.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/save_folder.h"
 #include "comm/job.h"

@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "base/set_aside.h"
 #include "report/journal.h"
 
 enum {

@@ -46,22 +46,35 @@ static inline float *thread_workspace(Scratch scratch, int thread) {
     return scratch.workspaces + thread * scratch.workspace_floats;
 }
 
-// Some indices. range_of gives piece `index` of 0..total, in pieces of `size` but for the last.
+// Some consecutive indices.
 typedef struct {
     int64_t first, count, end;
 } Range;
 
-static inline Range range_of(int64_t index, int64_t size, int64_t total) {
-    int64_t first = index * size, end = min_i64(first + size, total);
+static inline Range range_between(int64_t first, int64_t end) {
     return (Range){first, end - first, end};
+}
+
+// Up to `size` positions from `first` on, short of `limit`. Its count may be zero or less.
+static inline Range range_from(int64_t first, int64_t size, int64_t limit) {
+    return range_between(first, min_i64(first + size, limit));
+}
+
+// Piece `index` of a whole that is cut into pieces of `size`. The last may be short.
+static inline Range piece_of(Range whole, int64_t index, int64_t size) {
+    return range_from(whole.first + index * size, size, whole.end);
+}
+
+// The same of 0..total.
+static inline Range range_of(int64_t index, int64_t size, int64_t total) {
+    return range_from(index * size, size, total);
 }
 
 // Share `index` of `count`, where all but the last end on a multiple of `unit`.
 static inline Range share_of(int64_t total, int64_t unit, int64_t index, int64_t count) {
     int64_t units = divide_up(total, unit);
-    int64_t first = index * units / count * unit;
-    int64_t end = min_i64((index + 1) * units / count * unit, total);
-    return (Range){first, end - first, end};
+    return range_between(index * units / count * unit,
+                         min_i64((index + 1) * units / count * unit, total));
 }
 
 static inline float *floats(Tensor tensor) {

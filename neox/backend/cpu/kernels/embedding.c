@@ -7,10 +7,8 @@ static int64_t word_of(const Embedding *embedding, int64_t token) {
     return row >= 0 && row < embedding->words.value.rows ? row : -1;
 }
 
-static void add_scaled(float *destination, const float *source, int64_t count, float scale) {
-    scale = scale != 0 ? scale : 1;
-    for (int64_t i = 0; i < count; i += LANES)
-        add_some(destination + i, load_some(source + i, count - i) * scale, count - i);
+static float scale_of(const Embedding *embedding) {
+    return embedding->scale != 0 ? embedding->scale : 1;
 }
 
 static void look_up_rows(const void *context, Range rows, int thread) {
@@ -22,7 +20,8 @@ static void look_up_rows(const void *context, Range rows, int thread) {
         int64_t word = word_of(embedding, token);
         clear_floats(output, hidden);
         if (word >= 0)
-            add_scaled(output, row_of(embedding->words.value, word), hidden, embedding->scale);
+            add_scaled_floats(output, row_of(embedding->words.value, word), scale_of(embedding),
+                              hidden);
         if (tensor_present(embedding->positions.value))
             add_floats(output,
                        row_of(embedding->positions.value, token % embedding->sequence_length),
@@ -52,7 +51,7 @@ static void scatter_to_own_rows(const void *context, Range classes, int thread) 
         const float *gradient = row_of(embedding->output.gradient, token);
         int64_t word = word_of(embedding, token);
         if (tensor_present(words) && is_among(word, classes))
-            add_scaled(row_of(words, word), gradient, hidden, embedding->scale);
+            add_scaled_floats(row_of(words, word), gradient, scale_of(embedding), hidden);
         if (tensor_present(positions) && is_among(token % length, classes))
             add_floats(row_of(positions, token % length), gradient, hidden);
     }

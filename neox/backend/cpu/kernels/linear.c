@@ -121,13 +121,12 @@ static void multiply_part(const Item *item, Range rows, Range columns, Range ste
 static void multiply_rectangle(const Item *item, Range rows, Range columns, float *workspace) {
     int64_t depth = item->whole.matmul.depth;
     if (!tensor_present(item->packed_weight)) {
-        multiply_part(item, rows, columns, (Range){0, depth, depth}, workspace);
+        multiply_part(item, rows, columns, range_between(0, depth), workspace);
         return;
     }
     for (int64_t first = columns.first; first < columns.end; first += LARGE_COLUMNS) {
-        int64_t end = min_i64(first + LARGE_COLUMNS, columns.end);
         for (int64_t i = 0; i * LARGE_DEPTH < depth; i++)
-            multiply_part(item, rows, (Range){first, end - first, end},
+            multiply_part(item, rows, range_from(first, LARGE_COLUMNS, columns.end),
                           range_of(i, LARGE_DEPTH, depth), workspace);
     }
 }

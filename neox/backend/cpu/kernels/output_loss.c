@@ -276,8 +276,7 @@ static void finish_tokens(const void *context, int64_t task, int thread) {
         add_floats(input_gradient_of(piece, 0, tokens.first),
                    input_gradient_of(piece, slab, tokens.first), tokens.count * hidden);
     for (int64_t token = tokens.first; token < tokens.end; token++) {
-        int64_t label =
-            label_among(piece, token, range_of(0, piece->vocabulary, piece->vocabulary));
+        int64_t label = label_among(piece, token, range_between(0, piece->vocabulary));
         combine_summaries(piece, token, label >= 0);
         if (!piece->with_gradients)
             continue;

@@ -79,17 +79,4 @@ ALWAYS_INLINE Vector key_dropout(float probability, const RowKeys *row_keys, int
     return dropout_factors(probability, *row_keys, (Bits){0} + (uint32_t)key);
 }
 
-static inline Range range_between(int64_t first, int64_t end) {
-    return (Range){first, end - first, end};
-}
-
-// Up to `size` positions from `first` on, short of `limit`. Its count may be zero or less.
-static inline Range range_from(int64_t first, int64_t size, int64_t limit) {
-    return range_between(first, min_i64(first + size, limit));
-}
-
-static inline Range piece_of(Range whole, int64_t index, int64_t size) {
-    return range_from(whole.first + index * size, size, whole.end);
-}
-
 #endif

@@ -244,8 +244,7 @@ static void forward_chunk(const Band *band, Range rows) {
 }
 
 static Range chunk_rows(ScanRun run, int64_t chunk) {
-    Range rows = range_of(chunk, SCAN_CHUNK, run.end - run.first);
-    return (Range){run.first + rows.first, rows.count, run.first + rows.end};
+    return piece_of(range_between(run.first, run.end), chunk, SCAN_CHUNK);
 }
 
 static void forward_run(const Band *band, ScanRun run) {

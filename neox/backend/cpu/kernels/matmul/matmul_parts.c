@@ -62,9 +62,8 @@ bool parts_get(const Matmul *whole, MatmulParts parts, int64_t rectangle, int64_
         bool by_columns = cuts_columns(rows->count, columns->count);
         Range *range = by_columns ? columns : rows;
         int64_t unit = by_columns ? PANEL : TILE_ROWS;
-        int64_t taken = min_i64(round_up(range->count * 3 / 4, unit), range->count);
-        *range = i == round ? (Range){range->first, taken, range->first + taken}
-                            : (Range){range->first + taken, range->count - taken, range->end};
+        Range most = range_from(range->first, round_up(range->count * 3 / 4, unit), range->end);
+        *range = i == round ? most : range_between(most.end, range->end);
     }
     return round < parts.rounds && rows->count > 0 && columns->count > 0;
 }
