@@ -97,8 +97,9 @@ static void multiply_tiles(const Matmul *matmul) {
         panel.result = corner(matmul->result, 0, column);
         panel.left = matmul->left;
         panel.right.data = matmul->right.data + column / PANEL * panel_stride + column % PANEL;
-        panel.start = matmul->accumulate ? panel.result
-                                         : row_major(matmul->bias ? matmul->bias + column : NULL, 0);
+        panel.start = matmul->accumulate
+                          ? panel.result
+                          : row_major(matmul->bias ? matmul->bias + column : NULL, 0);
         if (columns >= PANEL) {
             width = PANEL;
             multiply_panel(&panel, rows, TILE_VECTORS, PANEL);
