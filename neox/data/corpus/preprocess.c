@@ -196,9 +196,9 @@ static bool run_workers(Pipeline *pipeline) {
 static bool open_datasets(Pipeline *pipeline, const json_t *record, Error *error) {
     const PreprocessOptions *options = pipeline->options;
     for (size_t i = 0; i < pipeline->report->dataset_count; i++) {
-        const char *name = options->input.keys[i];
-        if (options->makes_labels)
-            name = i == DATASET_LABELS ? "label" : "text";
+        const char *name = !options->makes_labels ? options->input.keys[i]
+                           : i == DATASET_LABELS  ? "label"
+                                                  : "text";
         char *prefix = string_format("%s_%s_document", options->output_prefix, name);
         pipeline->report->datasets[i].prefix = prefix;
         DatasetWriter *writer = &pipeline->writers[i];

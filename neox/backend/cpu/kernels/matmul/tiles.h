@@ -14,7 +14,8 @@ enum {
 // The rest of one panel of the result. Its corners move down as the tiles are made.
 typedef struct {
     Matrix result, left, right;
-    Matrix start; // what the products are added to, unless its data is NULL
+    bool has_start;
+    Matrix start; // what the products are added to
     int64_t depth;
     Lookahead ahead;
     int64_t lines; // to fetch for each burst
@@ -46,6 +47,7 @@ ALWAYS_INLINE void multiply_tile(Panel *panel, int rows, int vectors, int64_t co
         }
     }
     const Matrix result = panel->result, start = panel->start;
+    const bool has_start = panel->has_start;
     const float *left = panel->left.data, *right = panel->right.data;
     const int64_t row_stride = panel->left.row_stride, left_step = panel->left.column_stride,
                   right_step = panel->right.row_stride;
@@ -64,14 +66,14 @@ ALWAYS_INLINE void multiply_tile(Panel *panel, int rows, int vectors, int64_t co
     UNROLLED for (int r = 0; r < rows; r++) {
         UNROLLED for (int v = 0; v < vectors; v++) {
             int64_t count = v + 1 < vectors ? LANES : columns - v * LANES;
-            if (start.data)
+            if (has_start)
                 sums[r][v] += load_some(corner(start, r, 0).data + v * LANES, count);
             store_some(corner(result, r, 0).data + v * LANES, sums[r][v], count);
         }
     }
     panel->result = corner(result, rows, 0);
     panel->left = corner(panel->left, rows, 0);
-    if (start.data)
+    if (has_start)
         panel->start = corner(start, rows, 0);
 }
 
@@ -86,7 +88,10 @@ ALWAYS_INLINE void multiply_panel(Panel *panel, int64_t rows, int vectors, int64
 }
 
 static void multiply_tiles(const Matmul *matmul) {
-    Panel panel = {.right = matmul->right, .depth = matmul->depth, .ahead = matmul->ahead};
+    Panel panel = {.right = matmul->right,
+                   .has_start = matmul->accumulate || matmul->bias,
+                   .depth = matmul->depth,
+                   .ahead = matmul->ahead};
     int64_t rows = matmul->rows, panel_stride = matmul->panel_stride ? matmul->panel_stride : PANEL;
     if (panel.ahead.runs > 0)
         panel.lines = divide_up(lines_of(panel.ahead), divide_up(rows, TILE_ROWS) *
