@@ -16,6 +16,8 @@ const ConformanceCase *conformance_case(size_t index) {
 }
 
 bool conformance_applies(const Backend *backend, DType precision, const ConformanceCase *test) {
+    if (test->needs_fp32)
+        return precision == DTYPE_F32 || backend->rounds_matmuls;
     return !test->fp8.enabled || (backend->has_fp8 && precision == DTYPE_BF16);
 }
 

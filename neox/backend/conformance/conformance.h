@@ -35,7 +35,8 @@ struct ConformanceCase {
     int64_t key_heads;  // as many as the heads if it is left out
     int64_t window, block_size, buckets;
     bool documents, slopes, layout_by_head;
-    bool with_bias; // for the output layer
+    bool with_bias;  // for the output layer
+    bool needs_fp32; // to store its logits, which are too large for 16 bits to tell apart
     float z_loss;
     float scale, softcap, weight_offset;
     bool across_heads, shared_by_heads; // a head_norm's statistics; and its parameters

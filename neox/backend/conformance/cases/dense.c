@@ -175,7 +175,7 @@ const ConformanceCase dense_cases[] = {
     {"output_loss, forward alone, large logits", exercise_output_loss, 1, 40, .width = 16,
      .count = 300, .range = 60, .bare = true},
     {"output_loss, labels far below the peak", exercise_output_loss, 1, 40, .width = 4,
-     .count = 300, .range = 25},
+     .count = 300, .range = 25, .needs_fp32 = true},
     {"output_loss, several tiles a task", exercise_output_loss, 1, 3, .width = 2, .count = 12900},
     {"output_loss with a bias and z-loss", exercise_output_loss, 3, 91, .width = 16, .count = 203,
      .range = 0.5, .with_bias = true, .z_loss = 0.05f},
