@@ -111,7 +111,6 @@ def test_bf16_is_as_near_to_fp32_as_autocast_is(new_run, tmp_path):
 
     exact = gradient(False)
     ours, theirs = ((g - exact).norm() / exact.norm() for g in (before - after, gradient(True)))
-    print("errors", ours, theirs)
     assert 1e-3 < ours < theirs
 
 

@@ -25,7 +25,7 @@ def on_a_terminal(run, kind):
         ["setsid", "--ctty", "--wait", NEOX, "train", run.config],
         stdin=theirs,
         stderr=theirs,
-        env=os.environ.copy() | {"TERM": kind, "OMP_NUM_THREADS": "1"},
+        env=os.environ | {"TERM": kind, "OMP_NUM_THREADS": "1"},
     )
     os.close(theirs)
     shown = b""
@@ -156,7 +156,7 @@ def test_records_that_find_no_room_wait_and_are_not_lost(new_run):
 
     def start(steps):
         command = [NEOX, "train", run.config, f"--set=train_iters={steps}"]
-        env = os.environ.copy() | {"OMP_NUM_THREADS": "1"}
+        env = os.environ | {"OMP_NUM_THREADS": "1"}
         return subprocess.Popen(
             command, stderr=subprocess.PIPE, text=True, env=env, preexec_fn=limit, pipesize=4096
         )

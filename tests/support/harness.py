@@ -18,7 +18,7 @@ def neox(*arguments, status=0, env=None, cwd=None, timeout=300):
         capture_output=True,
         text=True,
         errors="replace",
-        env=os.environ.copy() | (env or {}),
+        env=os.environ | (env or {}),
         cwd=cwd,
         timeout=timeout,
     )

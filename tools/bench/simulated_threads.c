@@ -9,8 +9,8 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/tasks.h"
+#include "base/array.h"
 #include "base/clock.h"
-#include "base/memory.h"
 #include "train/monitor.h"
 
 #define WRAP(name)                                                                                 \
@@ -31,7 +31,7 @@ static struct {
     const Operations *operations;
     const char *operation;
     Lap *laps;
-    size_t count, capacity;
+    size_t count;
     double lap_began, descheduled;
 } simulation = {.operation = HOST};
 
@@ -58,10 +58,7 @@ static double lap_seconds(void) {
 
 static void end_lap(const char *operation) {
     Lap lap = {operation, lap_seconds()};
-    if (simulation.count == simulation.capacity) {
-        simulation.capacity = 2 * simulation.capacity + 256;
-        simulation.laps = memory_resize(simulation.laps, simulation.capacity, sizeof lap);
-    }
+    simulation.laps = array_make_space(simulation.laps, simulation.count, sizeof lap);
     simulation.laps[simulation.count++] = lap;
 }
 

@@ -77,6 +77,12 @@ static inline Range share_of(int64_t total, int64_t unit, int64_t index, int64_t
                          min_i64((index + 1) * units / count * unit, total));
 }
 
+// The same of a whole that begins anywhere. Units count from there.
+static inline Range share_within(Range whole, int64_t unit, int64_t index, int64_t count) {
+    Range share = share_of(whole.count, unit, index, count);
+    return range_between(whole.first + share.first, whole.first + share.end);
+}
+
 static inline float *floats(Tensor tensor) {
     return (float *)tensor.address;
 }

@@ -194,8 +194,7 @@ static void sweep_forward(const void *context, int64_t task, int thread) {
     }
     Range all = share_of(piece->vocabulary, TILE_ROWS, slab, piece->slabs);
     for (int64_t tile = 0, tiles = divide_up(all.count, TILE); tile < tiles; tile++) {
-        Range ids = share_of(all.count, LARGE_STRIP, tile, tiles);
-        ids.first += all.first, ids.end += all.first;
+        Range ids = share_within(all, LARGE_STRIP, tile, tiles);
         LargeMatmul logits = for_logits(piece, ids, tokens);
         multiply_large(&logits, workspace);
         finish_logits(piece, ids, tokens);

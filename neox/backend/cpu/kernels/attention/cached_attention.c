@@ -152,13 +152,12 @@ static void merge(const Query *query, float *summaries) {
     clear_floats(output, size);
     for (int64_t segment = segments.first; segment < segments.end; segment++) {
         const Summary *summary = summary_of(query, summaries, segment);
-        Vector shrink = power_of_two(splat(summary->peak - peak));
-        total += summary->total * shrink[0];
-        for (int64_t i = 0; i < size; i += LANES)
-            add_some(output + i, load_some(summary->sums + i, size - i) * shrink, size - i);
+        float shrink = power_of_two(splat(summary->peak - peak))[0];
+        total += summary->total * shrink;
+        add_scaled_floats(output, summary->sums, shrink, size);
     }
-    for (int64_t i = 0; segments.count > 0 && i < size; i += LANES)
-        store_some(output + i, load_some(output + i, size - i) * (1 / total), size - i);
+    if (segments.count > 0)
+        scale_floats(output, output, 1 / total, size);
 }
 
 typedef struct {

@@ -85,8 +85,8 @@ static void raise_peaks(Group *group, int64_t v, Vector highest) {
     Vector shrink = choose(passed, power_of_two(peak - highest), splat(1));
     for (int lane = 0; lane < LANES; lane++)
         if (passed[lane] && group->totals[v][lane] != 0) {
-            Matrix row = from_row(group->sums, v * LANES + lane);
-            copy_matrix(row, row, 1, group->head->size, 0, shrink[lane]);
+            float *row = from_row(group->sums, v * LANES + lane).data;
+            scale_floats(row, row, shrink[lane], group->head->size);
         }
     group->peaks[v] = choose(passed, highest, peak);
     group->totals[v] *= shrink;
@@ -144,13 +144,10 @@ static void attend_tile(Group *group, Tile tile) {
 
 static void finish_queries(const Group *group, Range queries) {
     const Head *head = group->head;
-    for (int64_t query = queries.first, size = head->size; query < queries.end; query++) {
+    for (int64_t query = queries.first; query < queries.end; query++) {
         int64_t i = query - group->queries.first;
-        float scale = 1 / group->totals[i / LANES][i % LANES];
-        const float *sums = from_row(group->sums, i).data;
-        float *output = from_row(head->values.output, query).data;
-        for (int64_t c = 0; c < size; c += LANES)
-            store_some(output + c, load(sums + c) * scale, size - c);
+        scale_floats(from_row(head->values.output, query).data, from_row(group->sums, i).data,
+                     1 / group->totals[i / LANES][i % LANES], head->size);
     }
     for (int64_t query = queries.first; query < queries.end; query++) {
         int64_t i = query - group->queries.first;

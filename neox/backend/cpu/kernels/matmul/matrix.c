@@ -31,12 +31,8 @@ void copy_matrix(Matrix destination, Matrix source, int64_t rows, int64_t column
                  int64_t padded_columns, float scale) {
     if (source.column_stride != 1)
         copy_transposed(destination, source, rows, columns, scale);
-    for (int64_t row = 0; source.column_stride == 1 && row < rows; row++) {
-        float *to = corner(destination, row, 0).data;
-        const float *from = corner(source, row, 0).data;
-        for (int64_t i = 0; i < columns; i += LANES)
-            store_some(to + i, load_some(from + i, columns - i) * scale, columns - i);
-    }
+    for (int64_t row = 0; source.column_stride == 1 && row < rows; row++)
+        scale_floats(corner(destination, row, 0).data, corner(source, row, 0).data, scale, columns);
     for (int64_t row = 0; padded_columns > columns && row < rows; row++)
         clear_floats(corner(destination, row, columns).data, padded_columns - columns);
 }

@@ -24,8 +24,7 @@ typedef struct {
 } Block;
 
 static Block slice_of(const Iteration *iteration, Range rows, Range columns, int64_t task) {
-    Range slice = share_of(rows.count, 1, task % iteration->slices, iteration->slices);
-    return (Block){{rows.first + slice.first, slice.count, rows.first + slice.end}, columns};
+    return (Block){share_within(rows, 1, task % iteration->slices, iteration->slices), columns};
 }
 
 // Blocks are counted along the rows.
