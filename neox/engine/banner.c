@@ -13,7 +13,7 @@ static const char *why_fp32(const Engine *engine, Precision wanted) {
     if (wanted != PRECISION_BFLOAT16)
         return "a CPU computes in fp32 or bfloat16";
     if (!engine->backend->has_bf16_matmuls)
-        return "a CPU needs AVX-512 BF16 or AMX for that";
+        return "a CPU needs AVX-512 BF16 for that, and Intel's need AMX and a neox with oneDNN";
     return engine->model.settings.forward_only
                ? "generation and scoring on a CPU do not use it"
                : "the neox that began this run had none on a CPU, and it goes on as it was";

@@ -1,12 +1,15 @@
 """Runs with bf16 matmuls on a CPU, and runs that were saved before there were any."""
 
 import json
+import re
+from collections import Counter
 
 import numpy as np
 import pytest
 from checkpoint.handmade import write_manifest
+from harness import neox
 from layouts import MODELS, layout
-from training import DROPOUT, WITH_BF16, assert_same_bits
+from training import CPU_INFO, DROPOUT, HAS_BF16, WITH_BF16, assert_same_bits
 
 BF16 = {"precision": "bfloat16"}
 
@@ -20,6 +23,32 @@ def test_it_follows_fp32_and_resumes_bit_for_bit_on_other_threads(new_run, keys)
     parts.train(env=WITH_BF16, threads=1, exit_interval=13)
     parts.train(env=WITH_BF16, threads=3)
     assert_same_bits(whole, parts)
+
+
+def test_it_is_chosen_only_where_it_is_faster(new_run):
+    def is_chosen(**env):
+        return "bfloat16 in the" in new_run(**BF16, train_iters=1).train(env=env)
+
+    is_cooper_lake = re.search(r"^model\s*: 85$", CPU_INFO, re.MULTILINE)
+    without_amx = HAS_BF16 and bool("GenuineIntel" not in CPU_INFO or is_cooper_lake)
+    with_amx = "amx_bf16" in CPU_INFO and "ONEDNN=1" in neox("env").stdout
+    assert is_chosen(DNNL_MAX_CPU_ISA="AVX512_CORE_BF16") == without_amx
+    assert is_chosen() == (with_amx or without_amx)
+
+
+def test_onednn_gets_the_same_calls_on_any_threads(new_run):
+    if not HAS_BF16 or "ONEDNN=1" not in neox("env").stdout:
+        pytest.skip("oneDNN's bf16 cannot run here")
+    keys = {"hidden_size": 330, "num_layers": 1, "train_batch_size": 7, "pos_emb": "learned"}
+    keys |= {"train_iters": 1, "eval_iters": 0, "make_vocab_size_divisible_by": 700}
+
+    def shapes(threads):
+        env = {"NEOX_CPU_BF16": "onednn", "DNNL_VERBOSE": "1", "OMP_NUM_THREADS": str(threads)}
+        printed = neox("train", new_run(**BF16, **keys).config, env=env).stdout
+        return Counter(re.findall(r"\d+x\d+:\d+x\d+", printed))
+
+    alone = shapes(1)
+    assert len(alone) > 5 and alone == shapes(3) == shapes(20)
 
 
 @pytest.mark.usefixtures("with_mpi")

@@ -33,8 +33,10 @@ TINY = {
 DROPOUT = {"hidden_dropout": 0.1, "attention_dropout": 0.2}
 
 # The environment for bf16 matmuls: by this processor's instructions, or else emulated.
-HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-WITH_BF16 = {} if HAS_BF16 else {"NEOX_CPU_KERNELS": "portable", "NEOX_CPU_BF16": "own"}
+CPU_INFO = Path("/proc/cpuinfo").read_text()
+HAS_BF16 = "avx512_bf16" in CPU_INFO
+WITH_BF16 = {"NEOX_CPU_BF16": "onednn" if "amx_bf16" in CPU_INFO else "own"}
+WITH_BF16 |= {} if HAS_BF16 else {"NEOX_CPU_KERNELS": "portable"}
 
 
 def make_corpus(folder):

@@ -1,8 +1,8 @@
 """Times an epoch of fine-tuning on chats, in full and with LoRA: neox and TRL, in alternation."""
 
 import json
-import re
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -36,20 +36,27 @@ def epoch_seconds(steps: list[float]) -> float:
     return statistics.median(steps[1:]) + sum(steps[1:])
 
 
+def write_run(folder: Path, chats: Path, rank: int, precision: str) -> Path:
+    keys: dict[str, object] = {"load": f"hf:{MODEL}", "finetune": True}
+    keys |= {"data_path": str(chats), "split": "1,0,0"}
+    keys |= {"seq_length": LENGTH, "train_batch_size": BATCH, "train_epochs": 1}
+    keys |= {"train_micro_batch_size_per_gpu": BATCH, "lora": {"r": rank}}
+    keys |= {"eval_iters": 0, "device": "cpu", "precision": precision, "log_dir": str(folder)}
+    (folder / "run.json").write_text(json.dumps(keys))
+    return folder / "run.json"
+
+
+def uses_bf16(neox: Path, chats: Path) -> bool:
+    config = write_run(chats.parent, chats, 0, "bfloat16")
+    plan = json.loads(subprocess.check_output([neox, "plan", config, "--json"]))
+    return bool(plan["precision"] == "bfloat16")
+
+
 def run_neox(neox: Path, chats: Path, trained: int, rank: int, precision: str) -> Measurement:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        keys: dict[str, object] = {
-            "load": f"hf:{MODEL}",
-            "finetune": True,
-            "data_path": str(chats),
-            "split": "1,0,0",
-        }
-        keys |= {"seq_length": LENGTH, "train_batch_size": BATCH, "train_epochs": 1}
-        keys |= {"train_micro_batch_size_per_gpu": BATCH, "lora": {"r": rank}}
-        keys |= {"eval_iters": 0, "device": "cpu", "precision": precision, "log_dir": name}
-        (folder / "run.json").write_text(json.dumps(keys))
-        peak = run_for_peak_memory([str(neox), "train", str(folder / "run.json")], folder / "log")
+        config = write_run(folder, chats, rank, precision)
+        peak = run_for_peak_memory([str(neox), "train", str(config)], folder / "log")
         steps = [BATCH * LENGTH / step["tokens_per_sec"] for step in read_metrics(folder)]
     return Measurement(trained / epoch_seconds(steps), peak)
 
@@ -68,7 +75,7 @@ def compare(neox: Path, chats: Path, trained: int, rank: int, rounds: int) -> No
         "neox, fp32": partial(run_neox, neox, chats, trained, rank, "fp32"),
         "TRL, fp32": partial(run_trl, chats, trained, rank),
     }
-    if re.search(r"\b(avx512_bf16|amx_bf16)\b", Path("/proc/cpuinfo").read_text()):
+    if uses_bf16(neox, chats):
         contenders["neox, bf16"] = partial(run_neox, neox, chats, trained, rank, "bfloat16")
         contenders["TRL, bf16"] = partial(run_trl, chats, trained, rank, "--bf16")
     results = alternate(contenders, rounds)

@@ -145,12 +145,24 @@ static bool has_avx512_bf16(void) {
 #endif
 }
 
+// Since Cooper Lake, Intel's processors are slower with those instructions than in fp32.
+static bool avx512_bf16_pays(void) {
+#ifdef __x86_64__
+    return !__builtin_cpu_is("intel") || __builtin_cpu_is("cooperlake");
+#else
+    return false;
+#endif
+}
+
 // AVX-512's kernels have bf16 by its own instructions or not at all. The others can emulate them.
 static bool choose_bf16(CpuBackend *cpu, const char *set, Error *error) {
     bool is_avx512 = strcmp(set, "avx512") == 0, is_native = is_avx512 && has_avx512_bf16();
     const char *wanted = getenv("NEOX_CPU_BF16");
     if (!wanted || !*wanted)
-        wanted = !is_native ? "off" : onednn_has_amx() ? "onednn" : "own";
+        wanted = !is_native           ? "off"
+                 : onednn_has_amx()   ? "onednn"
+                 : avx512_bf16_pays() ? "own"
+                                      : "off";
     else if (strcmp(wanted, "off") != 0 && strcmp(wanted, "own") != 0 &&
              strcmp(wanted, "onednn") != 0)
         return fail_input(error, "NEOX_CPU_BF16 is '%s'; it can be own, onednn or off", wanted);

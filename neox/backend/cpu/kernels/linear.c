@@ -37,9 +37,9 @@ static List list_open(Backend *backend, const Linear *operation, int64_t most_it
 static void list_add(List *list, Item item, double share) {
     if (list->backend->dry_run)
         return;
-    int64_t threads = matmul_threads(list->backend);
+    int64_t threads = ((const CpuBackend *)list->backend)->threads;
     item.whole.bf16 = bf16_matmuls_of(list->backend);
-    item.parts = parts_cut(&item.whole.matmul, (int64_t)((double)threads * share), threads == 1);
+    item.parts = parts_cut(&item.whole, (int64_t)((double)threads * share), threads == 1);
     item.first_rectangle = list->rectangles;
     list->items[list->count++] = item;
     list->rectangles += item.parts.down * item.parts.across;
@@ -160,7 +160,7 @@ static void list_task(const void *context, int64_t task, int thread) {
     while (item->first_rectangle > rectangle)
         item--;
     Range rows, columns;
-    if (parts_get(&item->whole.matmul, item->parts, rectangle - item->first_rectangle,
+    if (parts_get(&item->whole, item->parts, rectangle - item->first_rectangle,
                   task / list->rectangles, &rows, &columns))
         multiply_rectangle(item, rows, columns, thread_workspace(list->scratch, thread));
 }

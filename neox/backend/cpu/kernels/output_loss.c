@@ -293,7 +293,7 @@ static void sweep_backward(const void *context, int64_t band, int thread) {
     const Piece *piece = context;
     Tensor weight_gradient = piece->operation->weight.gradient;
     float *bias_gradient = floats(piece->operation->bias.gradient);
-    Range ids = share_of(piece->vocabulary, TILE_ROWS, band, piece->bands);
+    Range ids = share_of(piece->vocabulary, row_unit(piece->bf16, TILE_ROWS), band, piece->bands);
     if (tensor_present(weight_gradient)) {
         Matmul matmul = {.result = corner(matrix_of(weight_gradient), ids.first, 0),
                          .left = exponentials_from(piece, ids.first),
@@ -331,10 +331,12 @@ static Piece lay_out(Backend *backend, const OutputLoss *operation) {
                    .slabs = min_i64(divide_up(weight.rows, 2 * LARGE_STRIP), MAX_SLABS),
                    .with_gradients = tensor_present(operation->input.gradient),
                    .ranks = max_i64(operation->split.ranks, 1)};
-    int64_t threads = matmul_threads(backend);
-    piece.bands = min_i64(round_up(piece.slabs, threads), divide_up(weight.rows, TILE_ROWS));
+    int64_t threads = ((const CpuBackend *)backend)->threads;
+    piece.bands = min_i64(round_up(piece.slabs, threads),
+                          divide_up(weight.rows, row_unit(piece.bf16, TILE_ROWS)));
     piece.span = PIECE;
-    while (piece.span > PANEL && is_uneven(piece.slabs * PIECE / piece.span, threads))
+    while (piece.span > column_unit(piece.bf16) &&
+           is_uneven(piece.slabs * PIECE / piece.span, threads))
         piece.span /= 2;
     const struct {
         float **buffer;

@@ -75,11 +75,16 @@ ALWAYS_INLINE void pack_square(Matrix to, Matrix from, int64_t depth, int64_t co
 }
 
 // to[bf16_pairs(depth), padded_columns] = from[depth, columns], in any orientations.
-static void pack(Matrix to, Matrix from, int64_t depth, int64_t columns, int64_t padded_columns) {
+// `ahead` is fetched meanwhile.
+static void pack(Matrix to, Matrix from, int64_t depth, int64_t columns, int64_t padded_columns,
+                 Lookahead ahead) {
+    int64_t lines =
+        divide_up(lines_of(ahead), bf16_pairs(depth) / LANES * divide_up(padded_columns, LANES));
     for (int64_t pair = 0; pair < bf16_pairs(depth); pair += LANES) {
         int64_t step = pair / HALF * BF16_STEPS + pair % HALF;
         for (int64_t column = 0; column < padded_columns; column += LANES) {
             Matrix destination = corner(to, pair, column), source = corner(from, step, column);
+            fetch_lines(&ahead, lines);
             if (step + HALF + LANES > depth || column + LANES > columns)
                 pack_square(destination, source, depth - step, columns - column);
             else if (source.column_stride == 1)
@@ -92,14 +97,15 @@ static void pack(Matrix to, Matrix from, int64_t depth, int64_t columns, int64_t
 }
 
 void bf16_pack_panel(float *panel, Matrix right, int64_t depth, int64_t columns) {
-    pack(row_major(panel, PANEL), right, depth, columns, PANEL);
+    pack(row_major(panel, PANEL), right, depth, columns, PANEL, (Lookahead){0});
 }
 
 _Static_assert(LARGE_STRIP <= +ONEDNN_MAX_ROWS && LARGE_DEPTH <= +ONEDNN_MAX_PAIRS &&
                    LARGE_COLUMNS <= +ONEDNN_MAX_COLUMNS,
                "a strip must suit oneDNN");
 
-// Its fast code wants a dense result of its own.
+// Its fast code wants a dense result of its own. It fetches nothing ahead, so the work on either
+// side of it does.
 static bool multiply_by_onednn(const Matmul *strip, float *workspace) {
     OnednnMatmul matmul = {.result = workspace + LARGE_STRIP * LARGE_DEPTH,
                            .left = workspace,
@@ -108,14 +114,17 @@ static bool multiply_by_onednn(const Matmul *strip, float *workspace) {
                            .columns = round_up(strip->columns, ONEDNN_PANEL),
                            .pairs = bf16_pairs(strip->depth)};
     pack(transposed(row_major(workspace, matmul.pairs)), transposed(strip->left), strip->depth,
-         strip->rows, matmul.rows);
+         strip->rows, matmul.rows, look_at(strip->result, strip->rows, strip->columns));
     if (!onednn_multiply(matmul))
         return false;
+    Lookahead ahead = strip->ahead;
+    int64_t lines = divide_up(lines_of(ahead), strip->rows * divide_up(strip->columns, LANES));
     for (int64_t row = 0; row < strip->rows; row++) {
         float *result = corner(strip->result, row, 0).data;
         const float *start = strip->accumulate ? result : strip->bias;
         for (int64_t i = 0; i < strip->columns; i += LANES) {
             int64_t count = strip->columns - i;
+            fetch_lines(&ahead, lines);
             Vector sum = load(matmul.result + row * matmul.columns + i);
             store_some(result + i, start ? sum + load_some(start + i, count) : sum, count);
         }
@@ -133,6 +142,7 @@ void bf16_multiply_strip(Bf16Matmuls *bf16, const Matmul *strip, float *workspac
     pairs.depth = bf16_pairs(strip->depth);
     pairs.left = strip->left.column_stride == 1 ? row_major(workspace, LARGE_DEPTH + LINE)
                                                 : transposed(row_major(workspace, LARGE_STRIP));
-    pack(transposed(pairs.left), transposed(strip->left), strip->depth, strip->rows, strip->rows);
+    pack(transposed(pairs.left), transposed(strip->left), strip->depth, strip->rows, strip->rows,
+         (Lookahead){0});
     multiply_tiles(&pairs);
 }

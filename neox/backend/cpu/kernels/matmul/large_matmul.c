@@ -26,9 +26,9 @@ static int64_t block_depth(const LargeMatmul *large) {
 static RightBlock block_at(const LargeMatmul *large, int64_t index) {
     const Matmul *whole = &large->matmul;
     int64_t depth = block_depth(large), down = divide_up(whole->depth, depth);
-    return (RightBlock){
-        range_of(index % down, depth, whole->depth),
-        range_of(index / down, even_size(whole->columns, LARGE_COLUMNS, PANEL), whole->columns)};
+    int64_t width = even_size(whole->columns, LARGE_COLUMNS, column_unit(large->bf16));
+    return (RightBlock){range_of(index % down, depth, whole->depth),
+                        range_of(index / down, width, whole->columns)};
 }
 
 static int64_t packed_depth(const LargeMatmul *large, int64_t depth) {

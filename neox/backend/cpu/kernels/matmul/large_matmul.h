@@ -22,11 +22,15 @@ typedef struct {
     bool is_cached; // both operands are in cache, and the left one's stride crowds no cache set
 } LargeMatmul;
 
-// An element's sum is ordered by the depth alone, so a matmul may be cut to suit the threads.
-// oneDNN promises no such thing, so it gets the cuts of 32 threads on any machine.
-static inline int64_t matmul_threads(Backend *backend) {
-    const Bf16Matmuls *bf16 = bf16_matmuls_of(backend);
-    return bf16 && bf16->by_onednn ? 32 : ((const CpuBackend *)backend)->threads;
+// An element's sum is ordered by the depth alone, so a matmul may be cut anywhere to suit the
+// threads. oneDNN promises no such thing, so it is cut only between whole strips and blocks, and
+// gets the same calls on any number of threads. These give the multiple to cut at.
+static inline int64_t row_unit(const Bf16Matmuls *bf16, int64_t usual) {
+    return bf16 && bf16->by_onednn ? LARGE_STRIP : usual;
+}
+
+static inline int64_t column_unit(const Bf16Matmuls *bf16) {
+    return bf16 && bf16->by_onednn ? LARGE_COLUMNS : PANEL;
 }
 
 void multiply_large(const LargeMatmul *large, float *workspace);

@@ -35,15 +35,17 @@ static int64_t count_rounds(int64_t rows, int64_t columns, int64_t depth) {
     return rounds;
 }
 
-MatmulParts parts_cut(const Matmul *whole, int64_t threads, bool is_alone) {
+MatmulParts parts_cut(const LargeMatmul *large, int64_t threads, bool is_alone) {
+    const Matmul *whole = &large->matmul;
+    int64_t height = row_unit(large->bf16, ROW_UNIT), width = column_unit(large->bf16);
     MatmulParts best = {0};
     int64_t least = INT64_MAX;
     threads = max_i64(1, min_i64(threads, whole->rows * whole->columns * whole->depth / MIN_WORK));
-    for (int64_t across = 1; across <= min_i64(threads, divide_up(whole->columns, PANEL));
+    for (int64_t across = 1; across <= min_i64(threads, divide_up(whole->columns, width));
          across++) {
-        int64_t down = min_i64(threads / across, divide_up(whole->rows, ROW_UNIT));
-        int64_t rows = largest_share(whole->rows, ROW_UNIT, down);
-        int64_t columns = largest_share(whole->columns, PANEL, across);
+        int64_t down = min_i64(threads / across, divide_up(whole->rows, height));
+        int64_t rows = largest_share(whole->rows, height, down);
+        int64_t columns = largest_share(whole->columns, width, across);
         if (rectangle_cost(rows, columns) >= least)
             continue;
         least = rectangle_cost(rows, columns);
@@ -54,14 +56,16 @@ MatmulParts parts_cut(const Matmul *whole, int64_t threads, bool is_alone) {
 }
 
 // Each round but the last takes three quarters of what is left.
-bool parts_get(const Matmul *whole, MatmulParts parts, int64_t rectangle, int64_t round,
+bool parts_get(const LargeMatmul *large, MatmulParts parts, int64_t rectangle, int64_t round,
                Range *rows, Range *columns) {
-    *rows = share_of(whole->rows, ROW_UNIT, rectangle / parts.across, parts.down);
-    *columns = share_of(whole->columns, PANEL, rectangle % parts.across, parts.across);
+    const Matmul *whole = &large->matmul;
+    int64_t height = row_unit(large->bf16, ROW_UNIT), width = column_unit(large->bf16);
+    *rows = share_of(whole->rows, height, rectangle / parts.across, parts.down);
+    *columns = share_of(whole->columns, width, rectangle % parts.across, parts.across);
     for (int64_t i = 0; i <= round && i + 1 < parts.rounds; i++) {
         bool by_columns = cuts_columns(rows->count, columns->count);
         Range *range = by_columns ? columns : rows;
-        int64_t unit = by_columns ? PANEL : TILE_ROWS;
+        int64_t unit = by_columns ? width : row_unit(large->bf16, TILE_ROWS);
         Range most = range_from(range->first, round_up(range->count * 3 / 4, unit), range->end);
         *range = i == round ? most : range_between(most.end, range->end);
     }

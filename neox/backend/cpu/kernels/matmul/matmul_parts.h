@@ -17,10 +17,10 @@ typedef struct {
 } MatmulParts;
 
 // 1 to `threads` rectangles of a matmul that is not empty; one round if its thread `is_alone`.
-MatmulParts parts_cut(const Matmul *whole, int64_t threads, bool is_alone);
+MatmulParts parts_cut(const LargeMatmul *large, int64_t threads, bool is_alone);
 
 // Returns false if that round of that rectangle has nothing to do.
-bool parts_get(const Matmul *whole, MatmulParts parts, int64_t rectangle, int64_t round,
+bool parts_get(const LargeMatmul *large, MatmulParts parts, int64_t rectangle, int64_t round,
                Range *rows, Range *columns);
 
 #endif
