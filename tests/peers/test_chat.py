@@ -11,12 +11,11 @@ import jinja2
 import pytest
 from data.files import output, preprocess, read_dataset
 from harness import NEOX, neox
-from huggingface_hub import snapshot_download
 from inference import write_lines
+from peers.published import SMOLLM, published
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATES = sorted(Path(importlib.util.find_spec("trl").origin).parent.rglob("*.jinja"))
 MARKS = re.compile(r"(\{%-?\s*(?:end)?)generation(\s*-?%\})")
 
@@ -199,7 +198,7 @@ def test_the_language_is_jinjas(byte_tokenizer, tmp_path):
 
 @pytest.fixture(scope="module")
 def smollm():
-    return snapshot_download(SMOLLM, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    return published(SMOLLM, "model.safetensors")
 
 
 def test_a_real_tokenizer_gives_the_ids_and_the_mask(smollm, tmp_path):

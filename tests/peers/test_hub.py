@@ -10,7 +10,7 @@ from harness import neox
 from huggingface_hub import scan_cache_dir, try_to_load_from_cache
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NAME = "distilbert/distilgpt2"
 PROMPT = "The capital of France is"
 
 
@@ -32,7 +32,7 @@ def test_transformers_loads_what_neox_has_fetched(tmp_path, env):
         0, prompt.input_ids.shape[1] :
     ]
     assert json.loads((tmp_path / "out.jsonl").read_text())["text"] == tokenizer.decode(ids)
-    assert tokenizer.chat_template
+    assert tokenizer.model_max_length == 1024  # from tokenizer_config.json
 
     report = scan_cache_dir(env["HF_HUB_CACHE"])
     assert not report.warnings and [set(repo.refs) for repo in report.repos] == [{"main"}]

@@ -8,36 +8,23 @@ import torch
 import transformers
 from data.files import encode, gpt2_flags, output, preprocess
 from harness import neox
-from huggingface_hub import snapshot_download
 from inference import generate
 from peers import tokenizer_cases as cases
+from peers.published import GPT2, PYTHIA, SMOLLM, published
 from peers.test_import import FROM_LOAD, random_model, reload
 from peers.tokenizer_cases import file_flags
 from tokenizer.folders import added_token, write_folder
 from training import Run
 from transformers import AutoTokenizer, GenerationConfig
 
-SMOL, PYTHIA = "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"
 TEXTS = [f"Line {i}: <a> <b>  <pad><end> <tool>x<|im_end|>" * 3 for i in range(40)]
 TUNING = FROM_LOAD | {"tokenizer_type": None, "seq_length": 8}
 CONVERSATION = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]
 
 
-def published(name, folder):
+def copy_published(name, folder):
     """Its files but for the weights."""
-    files = [
-        "config.json",
-        "generation_config.json",
-        "tokenizer*.json",
-        "special_*",
-        "vocab.json",
-        "merges.txt",
-    ]
-    return shutil.copytree(
-        snapshot_download(name, allow_patterns=files),
-        folder,
-        ignore=shutil.ignore_patterns("*.safetensors"),
-    )
+    return shutil.copytree(published(name), folder, ignore=shutil.ignore_patterns("*.safetensors"))
 
 
 def add_model(folder, name, rows, **changes):
@@ -81,14 +68,14 @@ def as_transformers_sees(folder):
 @pytest.mark.parametrize(
     "name, kind, rows",
     [
-        (SMOL, "llama-tied", 49152),
+        (SMOLLM, "llama-tied", 49152),
         (PYTHIA, "gpt_neox", 50304),
-        ("openai-community/gpt2", "gpt2", 50257),
+        (GPT2, "gpt2", 50257),
     ],
     ids=["smollm2", "pythia", "gpt2"],
 )
 def test_a_published_folder_comes_out_as_it_went_in(tmp_path, name, kind, rows):
-    folder = published(name, tmp_path / "model")
+    folder = copy_published(name, tmp_path / "model")
     add_model(folder, kind, rows, hidden_size=16)
     before = as_transformers_sees(folder)
     export, ids, _ = fine_tune(tmp_path, folder)
@@ -174,7 +161,10 @@ def test_an_added_token_gets_the_mean_row(tmp_path, kind):
 
 
 def test_smollm2_has_one_end_token_and_refuses_pythias_data(tmp_path):
-    smol, pythia = published(SMOL, tmp_path / "smol"), published(PYTHIA, tmp_path / "pythia")
+    smol, pythia = (
+        copy_published(SMOLLM, tmp_path / "smol"),
+        copy_published(PYTHIA, tmp_path / "pythia"),
+    )
     for flags in (
         file_flags("HFTokenizer", smol),
         file_flags("HFTokenizer", smol / "tokenizer.json"),
@@ -189,13 +179,15 @@ def test_smollm2_has_one_end_token_and_refuses_pythias_data(tmp_path):
     assert "mean other text than they did to the model" in printed
 
 
-@pytest.mark.parametrize("name, drops", [(PYTHIA, False), (SMOL, True)], ids=["pythia", "smollm2"])
+@pytest.mark.parametrize(
+    "name, drops", [(PYTHIA, False), (SMOLLM, True)], ids=["pythia", "smollm2"]
+)
 def test_gpt2_files_may_lack_bytes(tmp_path, name, drops):
     from tokenizers import Tokenizer, models, pre_tokenizers
 
-    Tokenizer.from_file(str(published(name, tmp_path / "model") / "tokenizer.json")).model.save(
-        str(tmp_path)
-    )
+    Tokenizer.from_file(
+        str(copy_published(name, tmp_path / "model") / "tokenizer.json")
+    ).model.save(str(tmp_path))
     peer = Tokenizer(
         models.BPE.from_file(str(tmp_path / "vocab.json"), str(tmp_path / "merges.txt"))
     )

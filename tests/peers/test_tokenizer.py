@@ -12,17 +12,13 @@ import numpy as np
 import pytest
 from data.files import encode, gpt2_flags, output, preprocess, read_dataset
 from harness import shared_data
-from huggingface_hub import snapshot_download
 from peers import tokenizer_cases as cases
+from peers.published import GPT2, ROBERTA, SMOLLM, published
 from peers.tokenizer_cases import file_flags, framed_once, sample_texts
 from sentencepiece import SentencePieceProcessor
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
 
 GCIDE = Path("/usr/share/dictd/gcide.dict.dz")
-
-
-def published(name):
-    return Path(snapshot_download(name, allow_patterns=["vocab.json", "merges.txt", "tokenizer*"]))
 
 
 def hf_ids(tokenizer, texts):
@@ -51,7 +47,7 @@ def assert_hf_agrees(folder, tokenizer, texts=None):
 
 
 def gpt2_case():
-    folder = published("openai-community/gpt2")
+    folder = published(GPT2)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.encode_special_tokens = True  # as text, like GPT-NeoX
     return gpt2_flags(folder), tokenizer
@@ -64,10 +60,8 @@ def file_case(path):
 PUBLISHED = {
     "gpt2": gpt2_case,
     "pythia": lambda: file_case(shared_data("20B_tokenizer.json")),
-    "roberta": lambda: file_case(published("FacebookAI/roberta-base") / "tokenizer.json"),
-    "smollm2": lambda: file_case(
-        published("HuggingFaceTB/SmolLM2-135M-Instruct") / "tokenizer.json"
-    ),
+    "roberta": lambda: file_case(published(ROBERTA) / "tokenizer.json"),
+    "smollm2": lambda: file_case(published(SMOLLM) / "tokenizer.json"),
 }
 
 
@@ -178,7 +172,7 @@ def test_a_folder_like_opts(tmp_path):
     folder = tmp_path / "opt"
     folder.mkdir()
     for name in ("vocab.json", "merges.txt"):
-        shutil.copy(published("FacebookAI/roberta-base") / name, folder)
+        shutil.copy(published(ROBERTA) / name, folder)
     end = {"__type": "AddedToken", "content": "</s>", "normalized": True}
     settings = dict.fromkeys(["bos_token", "eos_token", "unk_token"], end)
     settings |= {"pad_token": "<pad>", "add_bos_token": True, "model_max_length": int(1e30)}
@@ -192,7 +186,7 @@ def test_a_folder_like_opts(tmp_path):
 def test_hf_gpt2_has_a_padding_token(tmp_path):
     from transformers import GPT2Tokenizer
 
-    folder = published("openai-community/gpt2")
+    folder = published(GPT2)
     peer = GPT2Tokenizer.from_pretrained(folder)
     peer.add_special_tokens({"pad_token": "<|padding|>"})
     texts = ["a<|padding|> b<|endoftext|>", *cases.random_texts(100)]
