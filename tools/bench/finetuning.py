@@ -47,6 +47,7 @@ def write_run(folder: Path, chats: Path, rank: int, precision: str) -> Path:
 
 
 def uses_bf16(neox: Path, chats: Path) -> bool:
+    subprocess.check_output([neox, "inspect_checkpoint", f"hf:{MODEL}"])  # plan fetches nothing
     config = write_run(chats.parent, chats, 0, "bfloat16")
     plan = json.loads(subprocess.check_output([neox, "plan", config, "--json"]))
     return bool(plan["precision"] == "bfloat16")
