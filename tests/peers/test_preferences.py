@@ -87,6 +87,8 @@ def follow(run, objective, records, model, **settings):
         report_to=[],
         use_cpu=True,
         bf16=False,
+        # Adam magnifies the rounding of tiny gradients: in fp32, TRL strays further than neox does.
+        model_init_kwargs={"dtype": torch.float64},
         **settings,
     )
     dataset = datasets.Dataset.from_list([records[number] for number in order])
