@@ -137,11 +137,12 @@ typedef struct {
     bool is_stopping, is_cut_short; // asked to save and stop; ended without saving
     int interrupts;
 
+    int64_t deadline; // in naps, or 0 for none
+    bool is_overdue;  // it has been told to end, and is killed at the deadline
+
     Attempt *attempt; // the rest is for one of those
     int output;
     Text line;
-    int64_t deadline; // in naps, or 0 until it has been heard
-    bool is_overdue;
 } Child;
 
 // mpirun and srun pass SIGUSR1 on to the ranks, and answer SIGHUP by ending them.
@@ -155,6 +156,10 @@ static void pass_signal(Child *child, int number) {
     child->interrupts += number == SIGINT;
     child->is_stopping = true;
     child->is_cut_short = !child->can_save || child->interrupts > 1;
+    if (child->is_cut_short) {
+        child->is_overdue = true;
+        child->deadline = child->naps + NAPS_TO_END;
+    }
     if (child->is_rank)
         kill(child->pid, child->is_cut_short ? SIGKILL : SIGTERM);
     else
@@ -201,9 +206,8 @@ static void end_nap(Child *child) {
     child->naps++;
     if (child->is_stopping && !child->is_cut_short && child->naps % NAPS_BETWEEN_REPEATS == 0)
         kill(child->pid, SIGUSR1);
-    if (!child->attempt)
-        return;
-    read_output(child);
+    if (child->attempt)
+        read_output(child);
     if (child->naps == child->deadline)
         end_overdue(child);
 }

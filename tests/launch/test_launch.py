@@ -64,7 +64,8 @@ def test_two_ranks_give_the_run_of_one_process(new_run):
 
 
 def test_a_single_rank_never_starts_mpi(new_run):
-    unusable = {"OMPI_MCA_pml": "no such component"}
+    # This fails late in MPI_Init. Open MPI 5's mpirun can hang if a rank aborts as others connect.
+    unusable = {"OMPI_MCA_coll": "inter"}
     run = new_run(**KEYS)
     assert "one process" in run.train(env=unusable | {"PATH": "/nowhere"})
     assert "mpirun" not in neox("train", run.config, "--dry-run").stdout
@@ -211,6 +212,21 @@ def test_ctrl_z_pauses_the_ranks_and_with_no_save_ctrl_c_ends_them(new_run):
         process.send_signal(signal.SIGINT)
         assert "without saving" in process.stderr.read()
     assert process.returncode == 1
+
+
+def test_ctrl_c_ends_a_launcher_that_has_hung(new_run):
+    run = new_run(**KEYS | {"train_iters": 200000, "num_gpus": 2}, save=None, load=None)
+    with start(run) as process:
+        [launcher] = children(process.pid)
+        job = [launcher, *children(launcher)]
+        os.kill(launcher, signal.SIGSTOP)
+        process.send_signal(signal.SIGINT)
+        try:
+            assert process.wait(30) == 1
+        finally:
+            if state_of(launcher) == "T":
+                os.kill(launcher, signal.SIGCONT)
+    wait_until(lambda: set(map(state_of, job)) == {"Z"})
 
 
 def test_a_killed_parent_leaves_no_orphans(new_run):
