@@ -5,13 +5,13 @@ import os
 import shlex
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import NEOX, neox
 from layouts import MODELS, assert_same_run, layout
+from processes import children, wait_until
 
 pytestmark = pytest.mark.usefixtures("with_mpi")
 
@@ -31,11 +31,6 @@ def start(run):
     process = subprocess.Popen([NEOX, "train", run.config], stderr=subprocess.PIPE, text=True)
     assert any(line.startswith("step") for line in process.stderr)
     return process
-
-
-def children(pid):
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return [int(child) for task in tasks for child in (task / "children").read_text().split()]
 
 
 def test_dry_run_prints_a_command_that_works_and_starts_nothing(new_run):
@@ -185,14 +180,6 @@ def test_a_signal_saves_on_every_rank_and_exits_3(new_run, target, number):
     assert all(np.isfinite(tensor).all() for tensor in run.tensors().values())
 
 
-def wait_until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
-
-
 def state_of(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
@@ -206,9 +193,9 @@ def test_ctrl_z_pauses_the_ranks_and_with_no_save_ctrl_c_ends_them(new_run):
     ) as process:
         ranks = children(children(process.pid)[0])
         process.send_signal(signal.SIGTSTP)
-        wait_until(lambda: {state_of(pid) for pid in [process.pid, *ranks]} == {"T"})
+        wait_until(lambda: {state_of(pid) for pid in [process.pid, *ranks]} == {"T"}, 30)
         process.send_signal(signal.SIGCONT)
-        wait_until(lambda: "T" not in map(state_of, ranks))
+        wait_until(lambda: "T" not in map(state_of, ranks), 30)
         process.send_signal(signal.SIGINT)
         assert "without saving" in process.stderr.read()
     assert process.returncode == 1
@@ -226,14 +213,14 @@ def test_ctrl_c_ends_a_launcher_that_has_hung(new_run):
         finally:
             if state_of(launcher) == "T":
                 os.kill(launcher, signal.SIGCONT)
-    wait_until(lambda: set(map(state_of, job)) == {"Z"})
+    wait_until(lambda: set(map(state_of, job)) == {"Z"}, 30)
 
 
 def test_a_killed_parent_leaves_no_orphans(new_run):
     with start(new_run(**KEYS | {"train_iters": 200000, "num_gpus": 2})) as process:
         ranks = children(children(process.pid)[0])
         process.kill()
-        wait_until(lambda: set(map(state_of, ranks)) == {"Z"})
+        wait_until(lambda: set(map(state_of, ranks)) == {"Z"}, 30)
 
 
 def test_a_config_may_come_from_a_pipe_for_one_rank(new_run):

@@ -145,7 +145,8 @@ static bool has_avx512_bf16(void) {
 #endif
 }
 
-// Since Cooper Lake, Intel's processors are slower with those instructions than in fp32.
+// On a Xeon of AMX's generation, those instructions are slower than fp32. Cooper Lake, their first
+// processor, has not been timed.
 static bool avx512_bf16_pays(void) {
 #ifdef __x86_64__
     return !__builtin_cpu_is("intel") || __builtin_cpu_is("cooperlake");

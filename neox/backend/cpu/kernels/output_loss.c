@@ -22,6 +22,9 @@ enum {
     MAX_MISS = 40, // of a shift from the peak; e^40 and its inverse leave room for what they scale
 };
 
+// A span is the rows of one matmul and the columns of another, and no shorter one suits both units.
+_Static_assert(PIECE <= +LARGE_COLUMNS, "oneDNN must get a piece's tokens whole");
+
 // For each token of a piece.
 typedef struct {
     float shifts[PIECE], totals[PIECE], scales[PIECE];

@@ -5,7 +5,7 @@
 // of such pairs, held as floats. Any pairing will do if both operands agree. Step i goes with step
 // i + 16 here, since that moves nothing between lanes.
 //
-// AMX is left to oneDNN. With AVX-512 BF16 our own kernel is half as fast again as that, because it
+// AMX is left to oneDNN. On Zen 5 our own kernel is half as fast again as that, because it
 // fetches as it goes and adds to the result where it lies.
 #ifndef NEOX_BACKEND_CPU_KERNELS_MATMUL_BF16_MATMUL_H
 #define NEOX_BACKEND_CPU_KERNELS_MATMUL_BF16_MATMUL_H
